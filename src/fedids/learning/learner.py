@@ -56,7 +56,7 @@ class Learner:
         self._norms: list[Any] = [module for module in self._network.modules() if hasattr(module, "running_mean")]
         self._buffers = [(buffer, buffer.clone()) for buffer in self._network.buffers()]
         self._encoder_size = sum(p.numel() for p in self._network.encoder.parameters() if p.requires_grad)
-        self._backprop = None
+        self._backprop, self._one_hot = None, torch.eye(classes, device=self._device)
         if isinstance(network, NetworkSettings) and network.kind == "mlp":
             self._backprop = MlpBackprop(self._network, network.dropout)
         with repeatable(self._device), torch.no_grad():
@@ -141,8 +141,7 @@ class Learner:
         outputs = []
         if self._backprop:
             with torch.inference_mode():
-                targets = block.new_zeros(len(block), self._classes).scatter_(1, truth[:, None], 1.0)
-                for batch, target in _batches(training, block, targets):
+                for batch, target in _batches(training, block, self._one_hot.index_select(0, truth)):
                     outputs.append(self._backprop(batch, target))
                     optimizer.step()
             return torch.cat(outputs)
@@ -205,7 +204,8 @@ def _flatten(network: Network, device: torch.device) -> tuple[dict[str, Tensor],
 
 def _load(vectors: dict[str, Tensor], weights: Mapping[str, NDArray[Any]]) -> None:
     for key, vector in vectors.items():
-        vector.copy_(torch.from_numpy(np.array(weights[key], dtype=np.float32)))
+        if vector.numel():
+            vector.copy_(torch.from_numpy(np.require(weights[key], np.float32, "CW")))
 
 
 def _to_arrays(vectors: dict[str, Tensor]) -> Weights:

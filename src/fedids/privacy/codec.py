@@ -4,13 +4,14 @@ import hashlib
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedids.errors import FedidsError
 from fedids.privacy.layout import Abstain, Arrays, Field, Layout
+from fedids.privacy.policy import Mode
 
 Vector = NDArray[np.uint8]
 """Every lane of a layout as little-endian words: the 64-bit ones, then the 32-bit ones."""
@@ -39,6 +40,7 @@ class Codec:
 
     def __init__(self, layout: Layout, sites: int) -> None:
         check_layout(layout, sites)
+        self._shapes = {name: field.shape for name, field in layout.items()}
         self.lanes: list[Lanes] = []
         self.size = self._wide_size = 0
         # Widest first, which keeps the 64-bit words together and aligned.
@@ -72,9 +74,7 @@ class Codec:
 
     def encode(self, arrays: Arrays) -> Vector | Abstain:
         """Round to the nearest step, or say why not. Arrays that do not match the layout raise ValueError."""
-        if {name: np.shape(array) for name, array in arrays.items()} != {
-            lanes.name: lanes.field.shape for lanes in self.lanes
-        }:
+        if {name: np.shape(array) for name, array in arrays.items()} != self._shapes:
             raise ValueError("the arrays' names or shapes differ from their layout")
         vector = self.zeros()
         for lanes in self.lanes:
@@ -88,8 +88,11 @@ class Codec:
             if highest > field.bound or lowest < (-field.bound if field.signed else 0):
                 return Abstain.OUT_OF_RANGE
             values = values * 2.0**field.fraction_bits
-            steps = np.rint(values, out=values).astype(np.int64).view(np.uint64)
-            np.add(steps, np.uint64(lanes.offset), out=lanes.words(vector), casting="unsafe")
+            # Processors turn floats into 32-bit integers several at a time, and into wider ones singly.
+            steps = np.rint(values, out=values).astype(np.int32 if lanes.span < 2**31 else np.int64)
+            words = lanes.words(vector)
+            words[:] = steps
+            words += lanes.offset
         return vector
 
     def words(self, vector: Vector | bytes | bytearray) -> tuple[Words, Words]:
@@ -97,11 +100,13 @@ class Codec:
         octets = np.frombuffer(vector, np.uint8, self.size)
         return octets[: self._wide_size].view("<u8"), octets[self._wide_size :].view("<u4")
 
-    def sum(self, vectors: Iterable[bytes]) -> Vector:
+    def sum(self, vectors: Iterable[bytes], source: "Codec") -> Vector:
+        """Add up the vectors of a codec with the same layout, whose lanes may be narrower."""
         total = self.zeros()
-        for vector in vectors:
-            for words, addend in zip(self.words(total), self.words(vector), strict=True):
-                np.add(words, addend, out=words)
+        totals = [lanes.words(total) for lanes in self.lanes]
+        for vector in (np.frombuffer(vector, np.uint8) for vector in vectors):
+            for words, lanes in zip(totals, source.lanes, strict=True):
+                np.add(words, lanes.words(vector), out=words)
         return total
 
     def decode(self, vector: Vector, contributors: int) -> Arrays | None:
@@ -114,6 +119,16 @@ class Codec:
             steps = (words - np.uint64(contributors * lanes.offset)).view(np.int64)
             totals[lanes.name] = (steps * 2.0**-lanes.field.fraction_bits).reshape(lanes.field.shape)
         return totals
+
+
+def codec_for(mode: Mode, layout: Layout, sites: int) -> Codec:
+    """The codec of the sites' vectors. Those in the clear are widened as they are added, and need no room to spare."""
+    return _codec(tuple(layout.items()), 1 if mode == "none" else sites)
+
+
+@lru_cache(maxsize=1)
+def _codec(fields: tuple[tuple[str, Field], ...], sites: int) -> Codec:
+    return Codec(dict(fields), sites)
 
 
 def check_layout(layout: Layout, sites: int) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 
 from fedids.errors import FedidsError
-from fedids.privacy.codec import Codec, Vector
+from fedids.privacy.codec import Codec, codec_for
 from fedids.privacy.exchange import Call, Exchange, Requests
 from fedids.privacy.keys import Roster
 from fedids.privacy.layout import Arrays, Layout
@@ -45,7 +45,7 @@ class Collector:
         left_out = dict.fromkeys(sorted(tasks.keys() - known.keys()), "unknown_site")
         if len(known) < self._minimum:
             return Outcome(None, None, (), left_out)
-        codec = Codec(layout, len(known))
+        codec = codec_for(self._mode, layout, len(known))
         opening = partial(
             Open,
             mode=self._mode,
@@ -63,9 +63,11 @@ class Collector:
         total = sealed = None
         if self._key:
             sealed, contributors = _sealed_sum(exchange, openings, codec, self._key)
-        else:
-            vector, contributors = (masked_sum if self._mode == "masked" else _plain_sum)(exchange, openings, codec)
+        elif self._mode == "masked":
+            vector, contributors = masked_sum(exchange, openings, codec)
             total = codec.decode(vector, len(contributors)) if contributors else None
+        else:
+            total, contributors = _plain_sum(exchange, openings, codec, Codec(layout, len(known)))
 
         left_out |= exchange.left_out
         if total is None and sealed is None:
@@ -76,9 +78,10 @@ class Collector:
         return Outcome(total, sealed, tuple(sorted(contributors)), left_out)
 
 
-def _plain_sum(exchange: Exchange, openings: Requests, codec: Codec) -> tuple[Vector, list[str]]:
-    answers = exchange.enlist(openings, lambda _, answer: len(answer.data) == codec.size)
-    return codec.sum(answer.data for answer in answers.values()), list(answers)
+def _plain_sum(exchange: Exchange, openings: Requests, sent: Codec, summed: Codec) -> tuple[Arrays | None, list[str]]:
+    answers = exchange.enlist(openings, lambda _, answer: len(answer.data) == sent.size)
+    vector = summed.sum((answer.data for answer in answers.values()), sent)
+    return summed.decode(vector, len(answers)) if answers else None, list(answers)
 
 
 def _sealed_sum(exchange: Exchange, openings: Requests, codec: Codec, key: PublicKey) -> tuple[bytes | None, list[str]]:

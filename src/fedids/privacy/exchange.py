@@ -2,6 +2,7 @@
 
 import hmac
 from collections.abc import Callable, Mapping
+from multiprocessing.pool import ThreadPool
 
 from fedids.privacy.keys import Roster
 from fedids.privacy.masks import Channels
@@ -23,12 +24,14 @@ from fedids.privacy.messages import (
     unpack,
 )
 
-Call = Callable[[Mapping[str, bytes]], Mapping[str, bytes]]
+Call = Callable[[Mapping[str, bytes]], dict[str, bytes]]
 """Sends one message to each site. Sites that fail or are late are absent from the result."""
 
 
 Requests = Mapping[str, Open | Continuation]
 Fits = Callable[[str, Answer], bool]
+
+_READERS = 2
 
 
 class Exchange:
@@ -63,9 +66,15 @@ class Exchange:
         packed = {key: request.pack() for key, request in distinct.items()}
         digests = {key: digest(message) for key, message in packed.items()}
         replies = self._call({site: packed[id(request)] for site, request in requests.items()})
+
+        def read(site: str) -> Answer | str:
+            # A reply is let go once it is read, or a large fleet's vectors would all be in memory twice.
+            return self._read(site, replies.pop(site, None), requests[site].stage, digests[id(requests[site])])
+
+        with ThreadPool(_READERS) as pool:  # hashing and checking signatures need no interpreter lock
+            readings = pool.map(read, requests)
         answers = {}
-        for site, request in requests.items():
-            answer = self._read(site, replies.get(site), request.stage, digests[id(request)])
+        for site, answer in zip(requests, readings, strict=True):
             if isinstance(answer, str):
                 self.left_out[site] = answer
             elif not fits(site, answer):

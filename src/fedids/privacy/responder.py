@@ -9,10 +9,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from fedids.errors import FedidsError
 from fedids.privacy import sealing
-from fedids.privacy.codec import Codec
+from fedids.privacy.codec import codec_for
 from fedids.privacy.journal import Journal
 from fedids.privacy.keys import Roster, SiteKeys
-from fedids.privacy.layout import Abstain, Arrays, Field, Layout
+from fedids.privacy.layout import Abstain, Arrays, Layout
 from fedids.privacy.masking import MaskedSum
 from fedids.privacy.masks import Channels
 from fedids.privacy.messages import (
@@ -101,7 +101,7 @@ class Responder:
         if isinstance(contribution, Abstain):
             return contribution
         layout, arrays = contribution
-        codec = _codec(tuple(layout.items()), request.sites)
+        codec = codec_for(request.mode, layout, request.sites)
         require(codec.fingerprint == request.layout, Refusal.LAYOUT)
         vector = codec.encode(arrays)
         if isinstance(vector, Abstain):
@@ -115,15 +115,10 @@ class Responder:
         return self._masked.advertise(self._policy.min_contributors)
 
 
-# The sites that share a process are mostly sent the very same bytes, so these two keep their last result.
 @lru_cache(maxsize=1)
 def _read(packed: bytes) -> tuple[Open | Continuation, bytes]:
+    """Cached, since the sites that share a process are mostly sent the very same bytes."""
     try:
         return unpack(Request, packed).root, digest(packed)
     except ValueError:
         raise RefusedError(Refusal.MALFORMED) from None
-
-
-@lru_cache(maxsize=1)
-def _codec(fields: tuple[tuple[str, Field], ...], sites: int) -> Codec:
-    return Codec(dict(fields), sites)

@@ -60,7 +60,7 @@ def masked_sum(exchange: Exchange, openings: Requests, codec: Codec) -> tuple[Ve
     to_unmask = dict.fromkeys(confirmed, Unmask(sum_id=sum_id, confirmations=confirmations))
     released = exchange.ask(to_unmask, lambda site, answer: answer.boxes.keys() == {site, *to_mask[site].boxes})
 
-    total = codec.sum(answer.data for answer in masked.values())
+    total = codec.sum((answer.data for answer in masked.values()), codec)
     masker = Masker(codec, total, sum_id)
     try:
         for site in masked:

@@ -50,8 +50,9 @@ class TrainStep:
         changes["parameters"] = changes["parameters"][: self.setup.learner.trained_size(recipe.training)]
         # A fleet's variance is the mean of the sites' variances plus the variance of their means.
         changes["variances"] += changes["means"] ** 2
+        weight = _gain(state) * share
         return {
-            **{name: _clip(_gain(state) * share * change) for name, change in changes.items()},
+            **{name: _clip(np.multiply(change, weight, out=change)) for name, change in changes.items()},
             "share": np.array([share]),
             "training": tally,
             "validation": self._validate(state, site),
@@ -90,7 +91,7 @@ class TrainStep:
         row_weights = None
         if training.needs_labels:
             features, labels = _labelled(features, labels)
-            row_weights = self._class_weights(state)[labels]
+            row_weights = self._class_weights(state)[labels] if training.steps else None
         trained = self.setup.learner.train(
             self.setup.weights(state),
             features,
@@ -146,7 +147,8 @@ def _labelled(features: NDArray[np.float32], labels: NDArray[np.int64]) -> tuple
 
 def _clip(change: NDArray[np.float64]) -> NDArray[np.float64]:
     """Infinities are left as they are, like NaN, for the site's own check to find."""
-    return change.clip(-MAX_CHANGE, MAX_CHANGE, out=change) if np.isfinite(change).all() else change
+    may_exceed = MAX_CHANGE**2 < change @ change < math.inf
+    return change.clip(-MAX_CHANGE, MAX_CHANGE, out=change) if may_exceed else change
 
 
 def _tally(rows: int, loss: float, right: float) -> NDArray[Any]:
