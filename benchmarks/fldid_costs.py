@@ -18,7 +18,8 @@ from measure import command, run_parts, show
 import fedids
 from fedids.datasets.fetch import locate
 from fedids.datasets.known import KNOWN
-from fedids.learning.learner import Learner
+from fedids.learning.choice import make_learner
+from fedids.learning.spell import Spell
 from fedids.traffic.source import open_source
 
 X_IIOTID = KNOWN["x-iiotid"]
@@ -57,14 +58,14 @@ def paillier():
     added_s = seconds["paillier"] - seconds["none"]
 
     recipe, width = fedids.Recipe.load("fldid"), len(X_IIOTID.features)
-    learner = Learner(recipe.network, width, 2)
+    learner = make_learner(recipe.network, width, 2)
     features = np.random.default_rng(0).random((SITE_ROWS, width), dtype=np.float32)
     labels = (features[:, -1] > 0.5).astype(np.int64)
     rows = []
     for epochs in (10, 1):
         training = recipe.training.model_copy(update={"epochs": epochs})
         started = time.process_time()
-        learner.train(learner.initial_weights(0), features, labels, training, seed=0)
+        learner.train(learner.initial_weights(0), features, labels, Spell(training, seed=0))
         training_s = time.process_time() - started
         rows.append([epochs, f"{training_s:.1f}", f"{added_s:.1f}", f"{added_s / training_s:.1%}"])
     show(["Epochs", "Training, s", "Paillier, s", "Added"], rows)

@@ -18,9 +18,10 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 from torch.utils.flop_counter import FlopCounterMode
 
-from fedids.learning.learner import Learner
+from fedids.learning.choice import make_learner
 from fedids.learning.objectives import projection_head
 from fedids.learning.settings import NetworkSettings, Training
+from fedids.learning.spell import Spell
 
 ROWS, WIDTH, CLASSES = 6907, 125, 5  # one CFedSSL-NID site on NSL-KDD
 LIGHT_CNN = NetworkSettings(kind="light-cnn", dropout=0.1)
@@ -74,9 +75,9 @@ def plain_mlp_epoch():
 
 
 def our_epoch(network, training):
-    learner = Learner(network, WIDTH, CLASSES)
+    learner = make_learner(network, WIDTH, CLASSES)
     weights = learner.initial_weights(0)
-    return lambda: learner.train(weights, FEATURES, LABELS, training, seed=0)
+    return lambda: learner.train(weights, FEATURES, LABELS, Spell(training, seed=0))
 
 
 def race(name, plain, ours, calls=1):
@@ -92,7 +93,7 @@ def race(name, plain, ours, calls=1):
 
 def main():
     torch.set_num_threads(1)
-    learner = Learner(LIGHT_CNN, WIDTH, CLASSES)
+    learner = make_learner(LIGHT_CNN, WIDTH, CLASSES)
     weights = learner.initial_weights(0)
     graph = learner.to_onnx(weights).SerializeToString()
     eager = plain_light_cnn().eval()

@@ -9,12 +9,11 @@ from torch.nn import functional
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from fedids.errors import FedidsError
-from fedids.learning.backprop import MlpBackprop
-from fedids.learning.learner import Learner
+from fedids.learning.choice import make_learner
 from fedids.learning.networks import build_network
 from fedids.learning.objectives import views
-from fedids.learning.optimizers import flatten_parameters
 from fedids.learning.settings import NetworkSettings, Training
+from fedids.learning.spell import Spell
 
 MLP = NetworkSettings(hidden=(9, 7))
 FEATURES = np.random.default_rng(0).normal(size=(50, 6)).astype(np.float32)
@@ -28,14 +27,15 @@ LABELS = np.arange(50) % 3
         {},
         {"momentum": 0.9, "weight_decay": 0.1, "rate_decay": 0.5},
         {"proximal": 2},
+        {"max_gradient": 0.05},
         {"optimizer": "adam", "weight_decay": 0.01, "proximal": 0.5},
     ],
 )
 def test_training_matches_a_plain_pytorch_loop(network, settings):
     training = Training(rate=0.1, batch=50, epochs=5, **settings)
-    learner = Learner(network, 6, 3)
+    learner = make_learner(network, 6, 3)
     weights = learner.initial_weights(0)
-    trained = learner.train(weights, FEATURES, LABELS, training, seed=0, rate_scale=0.5)
+    trained = learner.train(weights, FEATURES, LABELS, Spell(training, seed=0, rate_scale=0.5))
 
     plain = build_network(network, 6, 3)
     start, labels = torch.tensor(weights["parameters"]), torch.tensor(LABELS)
@@ -51,6 +51,7 @@ def test_training_matches_a_plain_pytorch_loop(network, settings):
         logits = plain(torch.tensor(FEATURES))
         loss = functional.cross_entropy(logits, labels)
         (loss + training.proximal / 2 * (parameters_to_vector(plain.parameters()) - start).square().sum()).backward()
+        torch.nn.utils.clip_grad_norm_(plain.parameters(), training.max_gradient or np.inf)
         optimizer.step()
         loss_sum += 50 * loss.item()
         correct += (logits.argmax(1) == labels).sum().item()
@@ -60,32 +61,49 @@ def test_training_matches_a_plain_pytorch_loop(network, settings):
 
 
 def test_written_out_gradient_matches_autograd_under_dropout():
-    network = build_network(NetworkSettings(hidden=(9, 8, 7), dropout=0.3), 6, 3)
-    _, gradient = flatten_parameters(network, torch.device("cpu"))
-    features, labels = torch.tensor(FEATURES), torch.tensor(LABELS)
-    torch.manual_seed(0)
-    functional.cross_entropy(network(features), labels).backward()
-    expected = gradient.clone()
-    gradient.fill_(9)
-    torch.manual_seed(0)
-    MlpBackprop(network, 0.3)(features, functional.one_hot(labels).float())
-    torch.testing.assert_close(gradient, expected)
+    settings = NetworkSettings(hidden=(9, 8, 7), dropout=0.3)
+    learner = make_learner(settings, 6, 3)
+    weights = learner.initial_weights(0)
+    trained = learner.train(weights, FEATURES, LABELS, Spell(Training(rate=1), seed=0))
+
+    plain, random = build_network(settings, 6, 3), np.random.default_rng(0)
+    vector_to_parameters(torch.tensor(weights["parameters"]), plain.parameters())
+    order = random.permutation(50)
+    values = torch.tensor(FEATURES[order])
+    for layer in (*plain.encoder, plain.classifier):
+        if isinstance(layer, torch.nn.Dropout):
+            values = values * torch.tensor(random.random(values.shape, np.float32) >= 0.3) / 0.7
+        else:
+            values = layer(values)
+    functional.cross_entropy(values, torch.tensor(LABELS[order])).backward()
+    expected = parameters_to_vector(parameter.grad for parameter in plain.parameters())
+    np.testing.assert_allclose(weights["parameters"] - trained.weights["parameters"], expected, atol=1e-6)
+
+
+def test_the_mlp_trains_alike_in_numpy_and_in_pytorch():
+    spell = Spell(Training(batch=16, epochs=50, momentum=0.5, max_gradient=0.1), seed=0)
+    learners = [make_learner(MLP, 6, 3, labelled=labelled) for labelled in (True, False)]
+    ours, torchs = (learner.train(learner.initial_weights(0), FEATURES, LABELS, spell) for learner in learners)
+    np.testing.assert_allclose(ours.weights["parameters"], torchs.weights["parameters"], atol=1e-5)
+    assert (ours.seen, ours.loss_sum, ours.correct) == (torchs.seen, pytest.approx(torchs.loss_sum), torchs.correct)
 
 
 def test_two_classes_give_the_binary_cross_entropy_of_a_sigmoid():
-    learner = Learner(NetworkSettings(kind="lstm", hidden=(4, 4)), 6, 2)
+    learner = make_learner(NetworkSettings(kind="lstm", hidden=(4, 4)), 6, 2)
     weights, labels = learner.initial_weights(0), LABELS % 2
     zero, z = learner.logits(weights, FEATURES).T
     chance = 1 / (1 + np.exp(-z))
     expected = -(labels * np.log(chance) + (1 - labels) * np.log(1 - chance)).sum()
     assert not zero.any()
-    assert learner.train(weights, FEATURES, labels, Training(), seed=0).loss_sum == pytest.approx(expected, rel=1e-5)
+    assert learner.train(weights, FEATURES, labels, Spell(Training(), seed=0)).loss_sum == pytest.approx(
+        expected, rel=1e-5
+    )
 
 
 def test_batch_norm_statistics_are_the_sites_own_however_few_its_rows():
-    learner = Learner(lambda width, classes: torch.nn.BatchNorm1d(width), 6, 6)
+    learner = make_learner(lambda width, classes: torch.nn.BatchNorm1d(width), 6, 6)
     features = FEATURES / 100 + 5
-    weights = learner.train(learner.initial_weights(0), features, LABELS, Training(batch=48), seed=0).weights
+    weights = learner.train(learner.initial_weights(0), features, LABELS, Spell(Training(batch=48), seed=0)).weights
     np.testing.assert_allclose(weights["means"], features.mean(axis=0), rtol=1e-6)
     np.testing.assert_allclose(weights["variances"], features.var(axis=0), rtol=0.2)
 
@@ -100,9 +118,9 @@ def rows_met(training, count, row_weights=None):
                 batches.append(features[:, 0].int().tolist())
             return super().forward(features)
 
-    learner = Learner(Recorder, 1, 2)
+    learner = make_learner(Recorder, 1, 2)
     features, labels = np.arange(count, dtype=np.float32)[:, None], np.zeros(count, dtype=np.int64)
-    learner.train(learner.initial_weights(0), features, labels, training, seed=0, row_weights=row_weights)
+    learner.train(learner.initial_weights(0), features, labels, Spell(training, seed=0, row_weights=row_weights))
     return batches
 
 
@@ -130,21 +148,21 @@ def test_noise_scales_are_redrawn_around_their_settings():
 
 @pytest.mark.parametrize("objective", ["contrastive", "consistency", "fixmatch", "uda"])
 def test_unlabelled_objectives_lower_their_loss_and_ignore_labels(objective):
-    learner = Learner(MLP, 6, 3)
+    learner = make_learner(MLP, 6, 3, labelled=False)
     training = Training(objective=objective, optimizer="adam", rate=0.01, epochs=40, confidence=0)
     weights = learner.initial_weights(0)
-    first = learner.train(weights, FEATURES, LABELS[:0], training, seed=0)
-    assert learner.train(first.weights, FEATURES, LABELS[:0], training, seed=0).loss_sum < first.loss_sum
+    first = learner.train(weights, FEATURES, LABELS[:0], Spell(training, seed=0))
+    assert learner.train(first.weights, FEATURES, LABELS[:0], Spell(training, seed=0)).loss_sum < first.loss_sum
 
 
 def test_the_callers_threads_and_generator_neither_matter_nor_change():
-    learner = Learner(NetworkSettings(kind="cnn", dropout=0.2), 6, 3)
+    learner = make_learner(NetworkSettings(kind="cnn", dropout=0.2), 6, 3)
     threads, results = torch.get_num_threads(), set()
     try:
         for count in (1, 3):
             torch.set_num_threads(count)
             state = torch.manual_seed(count).get_state()
-            trained = learner.train(learner.initial_weights(0), FEATURES, LABELS, Training(), seed=0)
+            trained = learner.train(learner.initial_weights(0), FEATURES, LABELS, Spell(Training(), seed=0))
             results.add(learner.logits(trained.weights, FEATURES).tobytes())
             assert torch.get_num_threads() == count
             assert torch.equal(torch.get_rng_state(), state)
@@ -158,13 +176,14 @@ def test_training_imports_neither_the_compiler_nor_onnx():
     script = """
 import sys
 from fedids.learning.settings import NetworkSettings, Training
-assert "torch" not in sys.modules
 import numpy as np
-from fedids.learning.learner import Learner
-learner = Learner(NetworkSettings(kind="light-cnn"), 2, 2)
+from fedids.learning.choice import make_learner
+from fedids.learning.spell import Spell
+assert "torch" not in sys.modules
+learner = make_learner(NetworkSettings(kind="light-cnn"), 2, 2)
 for objective in ("supervised", "contrastive"):
     training = Training(objective=objective, optimizer="adam")
-    learner.train(learner.initial_weights(0), np.eye(2, dtype="f4"), np.arange(2), training, seed=0)
+    learner.train(learner.initial_weights(0), np.eye(2, dtype="f4"), np.arange(2), Spell(training, seed=0))
 assert not {"torch._dynamo", "onnx", "sympy"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
@@ -173,7 +192,7 @@ assert not {"torch._dynamo", "onnx", "sympy"} & set(sys.modules)
 def test_cuda_without_a_gpu_is_refused(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(FedidsError, match="no CUDA GPU"):
-        Learner(MLP, 6, 3, "cuda")
+        make_learner(MLP, 6, 3, "cuda")
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,10 @@ import torch
 from torch import nn
 
 from fedids.errors import FedidsError
-from fedids.learning.learner import Learner
+from fedids.learning.choice import make_learner
 from fedids.learning.networks import StridedConvolution, build_network
 from fedids.learning.settings import NetworkSettings, Training
+from fedids.learning.spell import Spell
 
 
 def own_network(width, classes):
@@ -43,10 +44,10 @@ def as_bytes(weights):
 @every_device
 @every_network
 @pytest.mark.parametrize(("width", "classes"), [(1, 2), (2, 3), (5, 2), (12, 4)])
-def test_onnx_agrees_with_pytorch(network, width, classes, device):
-    learner = Learner(network, width, classes, device)
+def test_onnx_agrees_with_the_learner(network, width, classes, device):
+    learner = make_learner(network, width, classes, device)
     features, labels = rows(65, width, classes)
-    weights = learner.train(learner.initial_weights(1), features, labels, ADAM, seed=0).weights
+    weights = learner.train(learner.initial_weights(1), features, labels, Spell(ADAM, seed=0)).weights
     model = learner.to_onnx(weights)
     onnx.checker.check_model(model, full_check=True)
     session = onnxruntime.InferenceSession(model.SerializeToString())
@@ -57,10 +58,10 @@ def test_onnx_agrees_with_pytorch(network, width, classes, device):
 
 @every_network
 def test_export_is_repeatable_and_names_no_file(network):
-    learner = Learner(network, 5, 3)
+    learner = make_learner(network, 5, 3)
     weights = learner.initial_weights(1)
     model = learner.to_onnx(weights).SerializeToString()
-    assert model == Learner(network, 5, 3).to_onnx(weights).SerializeToString()
+    assert model == make_learner(network, 5, 3).to_onnx(weights).SerializeToString()
     assert b".py" not in model
 
 
@@ -68,10 +69,10 @@ def test_export_is_repeatable_and_names_no_file(network):
 @every_network
 @pytest.mark.parametrize("classes", [2, 3])
 def test_learns(network, classes, device):
-    learner = Learner(network, 7, classes, device)
+    learner = make_learner(network, 7, classes, device)
     features, labels = rows(128, 7, classes)
     trained = learner.train(
-        learner.initial_weights(0), features, labels, ADAM.model_copy(update={"steps": 120}), seed=0
+        learner.initial_weights(0), features, labels, Spell(ADAM.model_copy(update={"steps": 120}), seed=0)
     )
     assert (learner.logits(trained.weights, features).argmax(axis=1) == labels).mean() > 0.9
 
@@ -81,13 +82,13 @@ def test_learns(network, classes, device):
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_training_depends_only_on_its_arguments(network, objective, device):
     training = ADAM.model_copy(update={"objective": objective, "confidence": 0, "proximal": 0.1, "weight_decay": 0.1})
-    learner = Learner(network, 7, 3, device)
+    learner, fresh = (make_learner(network, 7, 3, device, labelled=training.needs_labels) for _ in range(2))
     start = learner.initial_weights(0)
     data = rows(65, 7, 3)
-    other = learner.train(start, *data, training, seed=1).weights
+    other = learner.train(start, *data, Spell(training, seed=1)).weights
     learner.logits(other, data[0])
-    weights = learner.train(start, *data, training, seed=0).weights
-    assert as_bytes(weights) == as_bytes(Learner(network, 7, 3, device).train(start, *data, training, seed=0).weights)
+    weights = learner.train(start, *data, Spell(training, seed=0)).weights
+    assert as_bytes(weights) == as_bytes(fresh.train(start, *data, Spell(training, seed=0)).weights)
     assert as_bytes(weights) != as_bytes(other)
     assert as_bytes(start) == as_bytes(learner.initial_weights(0)) != as_bytes(learner.initial_weights(1))
     changed = np.flatnonzero(weights["parameters"] != start["parameters"])
@@ -98,9 +99,9 @@ def test_training_depends_only_on_its_arguments(network, objective, device):
 @pytest.mark.parametrize("objective", OBJECTIVES)
 @pytest.mark.parametrize(("count", "steps", "seen"), [(0, 0, 0), (0, 2, 0), (1, 0, 1), (1, 2, 64)])
 def test_tiny_sites(network, objective, count, steps, seen):
-    learner = Learner(network, 1, 2)
+    learner = make_learner(network, 1, 2, labelled=objective == "supervised")
     training = ADAM.model_copy(update={"objective": objective, "steps": steps, "projection_norms": 2})
-    trained = learner.train(learner.initial_weights(0), *rows(count, 1, 2), training, seed=0)
+    trained = learner.train(learner.initial_weights(0), *rows(count, 1, 2), Spell(training, seed=0))
     assert trained.seen == seen
     assert np.isfinite(trained.loss_sum)
     assert all(np.isfinite(array).all() for array in trained.weights.values())
@@ -108,7 +109,7 @@ def test_tiny_sites(network, objective, count, steps, seen):
 
 @every_network
 def test_a_rows_result_does_not_depend_on_its_neighbours(network):
-    learner = Learner(network, 40, 3)
+    learner = make_learner(network, 40, 3)
     weights = learner.initial_weights(0)
     features, _ = rows(1700, 40, 3)
     for method in (learner.logits, learner.embed):
@@ -128,7 +129,7 @@ def test_strided_convolution_is_conv1d():
 def test_fldid_has_the_published_layers():
     convolutions = (3 * 128 + 128) + 2 * 128 + (3 * 128 * 64 + 64) + 2 * 64
     lstms = 4 * 50 * (64 + 50 + 2) + 4 * 50 * (50 + 50 + 2)
-    weights = Learner(NetworkSettings(kind="cnn-lstm"), 59, 2).initial_weights(0)
+    weights = make_learner(NetworkSettings(kind="cnn-lstm"), 59, 2).initial_weights(0)
     assert len(weights["parameters"]) == convolutions + lstms + (50 * 100 + 100) + (100 + 1)
     assert len(weights["means"]) == len(weights["variances"]) == 128 + 64
 
@@ -140,7 +141,7 @@ def test_three_relu_layers_have_two_dropouts():
 
 def test_own_network_of_the_wrong_shape_is_refused():
     with pytest.raises(FedidsError, match=r"shape \[2, 1\].*\[2, 3\]"):
-        Learner(lambda width, classes: nn.Linear(width, 1), 4, 3)
+        make_learner(lambda width, classes: nn.Linear(width, 1), 4, 3)
 
 
 def test_own_network_that_onnx_cannot_express_is_refused():
@@ -148,6 +149,6 @@ def test_own_network_that_onnx_cannot_express_is_refused():
         def forward(self, features):
             return super().forward(torch.fft.fft(features).abs())
 
-    learner = Learner(Fourier, 4, 3)
+    learner = make_learner(Fourier, 4, 3)
     with pytest.raises(FedidsError, match=r"cannot be saved as ONNX.*fft"):
         learner.to_onnx(learner.initial_weights(0))

@@ -7,7 +7,7 @@ import pytest
 import fedids
 from fedids.datasets.known import KNOWN
 from fedids.features.encoder import feature_names
-from fedids.learning.learner import Learner
+from fedids.learning.choice import make_learner
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +25,7 @@ def train(table, out, recipe, settings):
 def test_light_cnn_stays_within_the_papers_parameters():
     recipe = fedids.Recipe.load("cfedssl")
     width = len(feature_names(KNOWN["nsl-kdd"].schema(), recipe.features))
-    assert len(Learner(recipe.network, width, 5).initial_weights(0)["parameters"]) <= 49_469
+    assert len(make_learner(recipe.network, width, 5).initial_weights(0)["parameters"]) <= 49_469
 
 
 def test_cfedssl_learns_from_the_coordinators_labels_and_the_sites_change_the_model(table, tmp_path):

@@ -4,7 +4,6 @@ import signal
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from importlib import import_module
 from typing import Any, Self
 
 import cloudpickle
@@ -75,7 +74,6 @@ def _serve(pipe: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     with suppress(EOFError, ConnectionError):
         handlers = cloudpickle.loads(pipe.recv_bytes())
-        import_module("fedids.learning.learner")  # now, while the coordinator does the same, not in the first round
         # NumPy's products must not depend on how many threads share them. PyTorch limits its own: were OpenMP
         # limited here, it would believe that done, and leave MKL's threads running.
         threadpool_limits(1, user_api="blas")

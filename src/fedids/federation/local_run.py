@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 from fedids.errors import FedidsError
 from fedids.federation.checkpoint import Checkpoint, History
@@ -21,11 +21,9 @@ from fedids.federation.site import Site
 from fedids.federation.site_data import SiteData
 from fedids.federation.sources import Progress
 from fedids.federation.steps.step import State
+from fedids.learning.learner import NetworkFactory
 from fedids.privacy.keys import Roster, SiteKeys, issue_keys
 from fedids.privacy.policy import Policy
-
-if TYPE_CHECKING:
-    from fedids.learning.learner import NetworkFactory
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +46,7 @@ def run_locally(
     menu: Items = (),
     willingness: Mapping[str, float] | None = None,
     device: str = "cpu",
-    network: "NetworkFactory | None" = None,
+    network: NetworkFactory | None = None,
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> Finished:
@@ -99,7 +97,7 @@ def history_of(
     stored: Checkpoint | None,
     menu: Items,
     willingness: Mapping[str, float],
-    network: "NetworkFactory | None",
+    network: NetworkFactory | None,
 ) -> History:
     """What a run is asked to be, before its first step. It keeps the id of a stored one, to be compared with it."""
     plan = Plan(stored.history.plan.run if stored else secrets.token_hex(16), recipe, holdings.schema, menu)

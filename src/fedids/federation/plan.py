@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter
 
@@ -10,11 +9,10 @@ from fedids.errors import FedidsError
 from fedids.features.encoder import Encoder, feature_names
 from fedids.federation.recipe import Recipe
 from fedids.federation.site_data import SiteData
+from fedids.learning.choice import make_learner
+from fedids.learning.learner import Learner, NetworkFactory
 from fedids.privacy.layout import Arrays
 from fedids.traffic.schema import Schema
-
-if TYPE_CHECKING:
-    from fedids.learning.learner import Learner, NetworkFactory
 
 Items = tuple[tuple[float, float], ...]
 """The (data, reward) of each contract on offer; none means that sites take part unpaid."""
@@ -51,7 +49,7 @@ class Setup:
 
     plan: Plan
     device: str = "cpu"
-    network: "NetworkFactory | None" = None
+    network: NetworkFactory | None = None
     coordinator_data: SiteData | None = None
 
     def __post_init__(self) -> None:
@@ -74,11 +72,10 @@ class Setup:
         return len(feature_names(self.schema, self.recipe.features))
 
     @cached_property
-    def learner(self) -> "Learner":
-        # Importing PyTorch takes seconds; put off until here, it overlaps with the workers' start.
-        from fedids.learning.learner import Learner
-
-        return Learner(self.network or self.recipe.network, self.width, len(self.schema.classes), self.device)
+    def learner(self) -> Learner:
+        recipe, classes = self.recipe, len(self.schema.classes)
+        labelled = all(training.needs_labels for training in (recipe.training, recipe.coordinator) if training)
+        return make_learner(self.network or recipe.network, self.width, classes, self.device, labelled=labelled)
 
     def encoder(self, state: Arrays) -> Encoder:
         return Encoder(self.schema, self.recipe.features, state["center"], state["scale"])

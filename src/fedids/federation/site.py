@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,13 +15,11 @@ from fedids.federation.plan import Plan, Setup
 from fedids.federation.site_data import SiteData, derive_seed
 from fedids.federation.steps.sequence import list_steps
 from fedids.federation.steps.step import State, Step, zeros
+from fedids.learning.learner import NetworkFactory
 from fedids.privacy.keys import Roster, SiteKeys
 from fedids.privacy.layout import Abstain, Arrays, Layout
 from fedids.privacy.policy import Policy
 from fedids.privacy.responder import Responder
-
-if TYPE_CHECKING:
-    from fedids.learning.learner import NetworkFactory
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +52,7 @@ class Site:
     on_finish: Callable[[Setup, State], None]
     willingness: float | None = None
     device: str = "cpu"
-    network: "NetworkFactory | None" = None
+    network: NetworkFactory | None = None
     _part: _Part | None = field(default=None, init=False, repr=False)
     _problem: str = field(default="", init=False, repr=False)
 
@@ -149,6 +146,6 @@ class Site:
 
 
 @lru_cache(maxsize=1)
-def _shared_setup(plan: str, device: str, network: "NetworkFactory | None") -> Setup:
+def _shared_setup(plan: str, device: str, network: NetworkFactory | None) -> Setup:
     """Sites in one process share one network in memory."""
     return Setup(Plan.from_json(plan), device, network)

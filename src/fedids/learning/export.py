@@ -1,4 +1,4 @@
-"""A network as an ONNX graph from "features" [rows, width] to "logits" [rows, classes].
+"""A PyTorch network as an ONNX graph.
 
 The built-in layers are written node by node, which takes a millisecond where importing PyTorch's exporter takes a
 second. A user's own network is traced.
@@ -6,34 +6,24 @@ second. A user's own network is traced.
 
 import io
 import warnings
-from typing import Any
 
-import numpy as np
 import onnx
 import torch
-from onnx import helper, numpy_helper
-from torch import Tensor, nn
+from torch import nn
 
 from fedids.errors import FedidsError
 from fedids.learning import networks
+from fedids.learning.graph import OPSET, Graph
 
-OPSET, IR_VERSION = 17, 8
 # PyTorch stacks an LSTM's gates as input, forget, cell, output, and a GRU's as reset, update, new.
 ONNX_GATE_ORDER = {"LSTM": [0, 3, 1, 2], "GRU": [1, 0, 2]}
 
 
 def write_graph(network: networks.Network, width: int, classes: int) -> onnx.ModelProto:
     """Write down a built-in network that is on the CPU."""
-    graph = _Graph()
-    graph.add_layer(network)
-    graph.nodes[-1].output[0] = "logits"
-    features = helper.make_tensor_value_info("features", onnx.TensorProto.FLOAT, ["rows", width])
-    logits = helper.make_tensor_value_info("logits", onnx.TensorProto.FLOAT, ["rows", classes])
-    return helper.make_model(
-        helper.make_graph(graph.nodes, "network", [features], [logits], graph.constants),
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
-    )
+    graph = _LayerGraph()
+    graph.add_layer(network.requires_grad_(False))
+    return graph.model(width, classes)
 
 
 def trace_graph(network: nn.Module, width: int) -> onnx.ModelProto:
@@ -58,21 +48,7 @@ def trace_graph(network: nn.Module, width: int) -> onnx.ModelProto:
     return onnx.load_from_string(file.getvalue())
 
 
-class _Graph:
-    """A chain of nodes, each fed by the one before."""
-
-    def __init__(self) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[onnx.TensorProto] = []
-
-    def add(self, operator: str, *constants: Any, **attributes: Any) -> None:
-        inputs = [self.nodes[-1].output[0] if self.nodes else "features"]
-        for constant in constants:
-            inputs.append(f"constant_{len(self.constants)}")
-            array = constant.detach().numpy() if isinstance(constant, Tensor) else np.array(constant, dtype=np.int64)
-            self.constants.append(numpy_helper.from_array(array, inputs[-1]))
-        self.nodes.append(helper.make_node(operator, inputs, [f"value_{len(self.nodes)}"], **attributes))
-
+class _LayerGraph(Graph):
     def add_layer(self, layer: nn.Module) -> None:
         match layer:
             case networks.Network() | nn.Sequential():

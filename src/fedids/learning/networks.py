@@ -11,10 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedids.learning.learner import NetworkFactory
 from fedids.learning.settings import NetworkSettings
-
-NetworkFactory = Callable[[int, int], nn.Module]
-"""A user's own network: (width, classes) to a module that maps [rows, width] to [rows, classes] logits."""
 
 KERNEL = 3
 CACHED_ROWS = 512

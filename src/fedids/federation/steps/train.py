@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from fedids.federation.plan import Setup
 from fedids.federation.site_data import SiteData, derive_seed
 from fedids.federation.steps.step import State
+from fedids.learning.learner import judge
 from fedids.learning.settings import Training
+from fedids.learning.spell import Spell
 from fedids.privacy.layout import Arrays, Field, Layout, row_sums
 
 MAX_CHANGE = 32.0
@@ -92,15 +94,8 @@ class TrainStep:
         if training.needs_labels:
             features, labels = _labelled(features, labels)
             row_weights = self._class_weights(state)[labels] if training.steps else None
-        trained = self.setup.learner.train(
-            self.setup.weights(state),
-            features,
-            labels,
-            training,
-            seed=seed,
-            rate_scale=self._rate_scale(),
-            row_weights=row_weights,
-        )
+        spell = Spell(training, seed, self._rate_scale(), row_weights)
+        trained = self.setup.learner.train(self.setup.weights(state), features, labels, spell)
         return trained.weights, _tally(trained.seen, trained.loss_sum, trained.correct)
 
     def _validate(self, state: State, site: SiteData) -> NDArray[Any]:
@@ -108,10 +103,7 @@ class TrainStep:
         if not (site.held.labels >= 0).any():
             return _NO_TALLY
         features, labels = _labelled(site.features("held", self.setup.encoder(state)), site.held.labels)
-        logits = self.setup.learner.logits(self.setup.weights(state), features)
-        logits = logits - logits.max(axis=1, keepdims=True)
-        losses = np.log(np.exp(logits).sum(axis=1)) - logits[np.arange(len(labels)), labels]
-        return _tally(len(labels), losses.sum(dtype=np.float64), np.sum(logits.argmax(axis=1) == labels))
+        return _tally(len(labels), *judge(self.setup.learner.logits(self.setup.weights(state), features), labels))
 
     def _rate_scale(self) -> float:
         averaging = self.setup.recipe.averaging

@@ -1,0 +1,34 @@
+"""An ONNX graph from "features" [rows, width] to "logits" [rows, classes], written node by node."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+OPSET, IR_VERSION = 17, 8
+
+
+class Graph:
+    """A chain of nodes, each fed by the one before."""
+
+    def __init__(self) -> None:
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: list[onnx.TensorProto] = []
+
+    def add(self, operator: str, *constants: Any, **attributes: Any) -> None:
+        inputs = [self._nodes[-1].output[0] if self._nodes else "features"]
+        for constant in constants:
+            inputs.append(f"constant_{len(self._constants)}")
+            self._constants.append(numpy_helper.from_array(np.asarray(constant), inputs[-1]))
+        self._nodes.append(helper.make_node(operator, inputs, [f"value_{len(self._nodes)}"], **attributes))
+
+    def model(self, width: int, classes: int) -> onnx.ModelProto:
+        self._nodes[-1].output[0] = "logits"
+        features = helper.make_tensor_value_info("features", onnx.TensorProto.FLOAT, ["rows", width])
+        logits = helper.make_tensor_value_info("logits", onnx.TensorProto.FLOAT, ["rows", classes])
+        return helper.make_model(
+            helper.make_graph(self._nodes, "network", [features], [logits], self._constants),
+            opset_imports=[helper.make_opsetid("", OPSET)],
+            ir_version=IR_VERSION,
+        )
