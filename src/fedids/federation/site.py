@@ -98,7 +98,7 @@ class Site:
         """The site's part in a run, or None if it declines the plan."""
         if self._part is None or self._part.plan != plan:
             self._part = None  # the last run's rows need not be in memory beside this one's
-            setup = _shared_setup(plan, self.device, self.network)
+            setup, steps = _shared_setup(plan, self.device, self.network)
             try:
                 item, data = None, self.load(setup.plan)
             except FedidsError as error:
@@ -107,7 +107,7 @@ class Site:
             if setup.plan.menu:
                 item, data = self._take_contract(setup.plan, data)
             declined = bool(setup.plan.menu) and item is None
-            self._part = _Part(plan, setup, list_steps(setup), None if declined else data, item)
+            self._part = _Part(plan, setup, steps, None if declined else data, item)
         return self._part
 
     def _take_contract(self, plan: Plan, data: SiteData) -> tuple[int | None, SiteData]:
@@ -146,6 +146,7 @@ class Site:
 
 
 @lru_cache(maxsize=1)
-def _shared_setup(plan: str, device: str, network: NetworkFactory | None) -> Setup:
+def _shared_setup(plan: str, device: str, network: NetworkFactory | None) -> tuple[Setup, list[Step]]:
     """Sites in one process share one network in memory."""
-    return Setup(Plan.from_json(plan), device, network)
+    setup = Setup(Plan.from_json(plan), device, network)
+    return setup, list_steps(setup)

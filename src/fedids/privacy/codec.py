@@ -30,6 +30,10 @@ class Lanes:
     bits: int
     place: slice
 
+    @cached_property
+    def count(self) -> int:
+        return math.prod(self.field.shape)
+
     def words(self, vector: Vector) -> Words:
         """A view, through which the vector can be written."""
         return vector[self.place].view(f"<u{_word_bytes(self.bits)}")
@@ -77,11 +81,8 @@ class Codec:
         if {name: np.shape(array) for name, array in arrays.items()} != self._shapes:
             raise ValueError("the arrays' names or shapes differ from their layout")
         vector = self.zeros()
-        for lanes in self.lanes:
-            field = lanes.field
-            values = np.asarray(arrays[lanes.name], np.float64).ravel()
-            if not values.size:
-                continue
+        for lanes in (lanes for lanes in self.lanes if lanes.count):
+            field, values = lanes.field, np.asarray(arrays[lanes.name], np.float64).ravel()
             lowest, highest = values.min(), values.max()
             if not math.isfinite(lowest) or not math.isfinite(highest):
                 return Abstain.NOT_FINITE
@@ -103,9 +104,9 @@ class Codec:
     def sum(self, vectors: Iterable[bytes], source: "Codec") -> Vector:
         """Add up the vectors of a codec with the same layout, whose lanes may be narrower."""
         total = self.zeros()
-        totals = [lanes.words(total) for lanes in self.lanes]
+        fields = [(own.words(total), sent) for own, sent in zip(self.lanes, source.lanes, strict=True) if sent.count]
         for vector in (np.frombuffer(vector, np.uint8) for vector in vectors):
-            for words, lanes in zip(totals, source.lanes, strict=True):
+            for words, lanes in fields:
                 np.add(words, lanes.words(vector), out=words)
         return total
 

@@ -81,7 +81,7 @@ def _unpack(key: PublicKey, codec: Codec, plaintexts: Iterator[int]) -> Vector |
         padded = np.pad(digits.reshape(-1, bits), ((0, 0), (0, 64 - bits)))
         words = np.packbits(padded, bitorder="little").view("<u8")
         for lanes in group:
-            lanes.words(vector)[:], words = np.split(words, [math.prod(lanes.field.shape)])
+            lanes.words(vector)[:], words = np.split(words, [lanes.count])
     return vector
 
 
@@ -89,5 +89,5 @@ def _groups(key: PublicKey, codec: Codec) -> Iterator[tuple[list[Lanes], int, in
     """Fields of one lane width share plaintexts: (fields, bits in a lane, lanes in a plaintext, plaintexts)."""
     for bits, members in groupby(codec.lanes, lambda lanes: lanes.bits):
         group, per_plaintext = list(members), key.plaintext_bits // bits
-        values = sum(math.prod(lanes.field.shape) for lanes in group)
+        values = sum(lanes.count for lanes in group)
         yield group, bits, per_plaintext, math.ceil(values / per_plaintext)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,14 +33,17 @@ class TrainStep:
     name = "train"
 
     def layout(self) -> Layout:
+        return self._layout
+
+    @cached_property
+    def _layout(self) -> Layout:
         recipe, learner = self.setup.recipe, self.setup.learner
         sizes = {**self.setup.weight_sizes, "parameters": learner.trained_size(recipe.training)}
         changes = {name: Field((size,), MAX_CHANGE, recipe.averaging.precision_bits) for name, size in sizes.items()}
         return {
             **changes,
             "share": Field((1,), 1, fraction_bits=40, signed=False),
-            "training": row_sums(3, each=_MAX_LOSS),
-            "validation": row_sums(3, each=_MAX_LOSS),
+            "tallies": row_sums(2, 3, each=_MAX_LOSS),
         }
 
     def contribute(self, state: State, site: SiteData, seed: int) -> Arrays | None:
@@ -56,13 +60,12 @@ class TrainStep:
         return {
             **{name: _clip(np.multiply(change, weight, out=change)) for name, change in changes.items()},
             "share": np.array([share]),
-            "training": tally,
-            "validation": self._validate(state, site),
+            "tallies": np.array([tally, self._validate(state, site)]),
         }
 
     def advance(self, state: State, total: Arrays) -> State:
         recipe, own = self.setup.recipe, self.setup.coordinator_data
-        training, validation = total["training"], total["validation"]
+        training, validation = total["tallies"]
         new = {**state, **self._apply_mean(state, total)} if total["share"].item() else dict(state)
         if own and recipe.coordinator:
             seed = derive_seed(recipe.seed, "after the mean", self.round)
