@@ -1,6 +1,8 @@
 """CFedSSL-NID's tables on NSL-KDD: mean and standard deviation over three seeds, from the last round.
 
-    python benchmarks/cfedssl.py choices few-labels-choices ablations binary five-classes per-class few-labels whole-run
+    python benchmarks/cfedssl.py five-classes ablations binary per-class few-labels gain    on KDDTest+
+    python benchmarks/cfedssl.py choices few-labels-choices                                 on validation rows
+    python benchmarks/cfedssl.py whole-run
 
 A run takes about two minutes of one core. Runs are kept in results/papers; delete it to run them again.
 """
@@ -15,6 +17,7 @@ from paper_tables import main
 import fedids
 from fedids.datasets.fetch import locate
 from fedids.datasets.known import KNOWN
+from fedids.report.noise import Difference
 
 SEEDS = range(3)
 CFEDSSL = fedids.Recipe.load("cfedssl")
@@ -75,8 +78,8 @@ def supervised(*changes):
     return recipe.with_settings({key: value for change in changes for key, value in change.items()})
 
 
-def over_seeds(run_all, function, recipes):
-    jobs = {name: [(recipe.with_settings({"seed": seed}),) for seed in SEEDS] for name, recipe in recipes.items()}
+def over_seeds(run_all, function, recipes, seeds=SEEDS):
+    jobs = {name: [(recipe.with_settings({"seed": seed}),) for seed in seeds] for name, recipe in recipes.items()}
     return run_all(function, jobs)
 
 
@@ -168,6 +171,17 @@ def few_labels(run_all):
     show_scores(run_all, methods(FEW_LABELS))
 
 
+def gain(run_all):
+    """What the sites add to the labels alone, over more seeds than the tables take: a paired t-test."""
+    rows = []
+    for labels, changes in {"50,000": {}, "500": FEW_LABELS}.items():
+        recipes = {"with": variant(changes), "without": variant(changes, LABELS_ALONE)}
+        sides = over_seeds(run_all, on_test_rows, recipes, range(20)).values()
+        difference = Difference.between(*(dict(enumerate(run["accuracy"] for run in runs)) for runs in sides))
+        rows.append([labels, *(score(runs, "accuracy") for runs in sides), difference])
+    show(["Labels", "CFedSSL-NID", "Labels alone", "Gain, with its 95% margin"], rows)
+
+
 def whole_run(_):
     with TemporaryDirectory() as folder:
         cost = command("train", "nsl-kdd", "--recipe", "cfedssl", "--out", folder)
@@ -175,4 +189,4 @@ def whole_run(_):
 
 
 if __name__ == "__main__":
-    main(__doc__, [choices, few_labels_choices, ablations, binary, five_classes, per_class, few_labels, whole_run])
+    main(__doc__, [choices, few_labels_choices, ablations, binary, five_classes, per_class, few_labels, gain, whole_run])

@@ -1,6 +1,7 @@
 """FLDID's tables: attack against benign, seed 0, from the last round.
 
     python benchmarks/fldid.py grid networks alone sizes classes    on RT-IoT2022, at one local epoch
+    python benchmarks/fldid.py recurrent                            on RT-IoT2022, at ten
     python benchmarks/fldid.py table3                               on the whole X-IIoTID file, as published
 
 Sums are in the clear here, since Paillier gives the same model bit for bit. A run on RT-IoT2022 takes about six
@@ -79,6 +80,12 @@ def networks(run_all):
     show(["Network", *SCORES], [[kind, *binary_scores(runs)] for kind, runs in run_variants(run_all, variants).items()])
 
 
+def recurrent(run_all):
+    """The networks that one local epoch is too little for, at the paper's ten."""
+    variants = {kind: {"network.kind": kind, "training.epochs": FLDID.training.epochs} for kind in ("lstm", "gru")}
+    show(["Network", *SCORES], [[kind, *binary_scores(runs)] for kind, runs in run_variants(run_all, variants).items()])
+
+
 def alone(run_all):
     variants = {
         "federated": {},
@@ -100,4 +107,4 @@ def classes(run_all):
 
 
 if __name__ == "__main__":
-    main(__doc__, [grid, networks, alone, sizes, classes, table3])
+    main(__doc__, [grid, networks, recurrent, alone, sizes, classes, table3])
