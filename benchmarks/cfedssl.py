@@ -189,4 +189,6 @@ def whole_run(_):
 
 
 if __name__ == "__main__":
-    main(__doc__, [choices, few_labels_choices, ablations, binary, five_classes, per_class, few_labels, gain, whole_run])
+    main(
+        __doc__, [choices, few_labels_choices, ablations, binary, five_classes, per_class, few_labels, gain, whole_run]
+    )

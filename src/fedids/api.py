@@ -1,14 +1,15 @@
 """The Python API. The heavy parts are imported when they are first used, so that detection never loads them."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedids.errors import FedidsError
+from fedids.files import File
+from fedids.progress import Progress
 
 if TYPE_CHECKING:
     import polars as pl
@@ -19,8 +20,6 @@ if TYPE_CHECKING:
     from fedids.learning.learner import NetworkFactory
 
 log = logging.getLogger(__name__)
-
-File = str | PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ def train(
     device: str = "cpu",
     network: "NetworkFactory | None" = None,
     workers: int | None = None,
-    progress: Callable[[str, int, int], None] | None = None,
+    progress: Progress | None = None,
     **shorthands: Any,
 ) -> Run:
     """Train one detector across sites on this machine, and write the run to the folder `out`.

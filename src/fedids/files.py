@@ -8,6 +8,8 @@ from typing import Any
 
 from fedids.errors import FedidsError
 
+File = str | os.PathLike[str]
+
 
 def write_atomically(path: Path, content: bytes, *, secret: bool = False) -> None:
     """Replace `path` in one step. A secret is readable by its owner alone from its first byte."""

@@ -1,5 +1,6 @@
 """Keeping text from users and from traffic inert in terminals and spreadsheets."""
 
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -17,6 +18,22 @@ def to_csv(frame: "pl.DataFrame", *, header: bool = True, decimals: int | None =
 
     inert = pl.col(pl.String).str.replace_all(r"\p{Cc}", " ").str.replace(r"^(\s*[=+\-@])", "'$1")
     return frame.with_columns(inert).write_csv(include_header=header, float_precision=decimals)
+
+
+def some(texts: Iterable[str], most: int) -> str:
+    """A list for a message, cut short if it is long."""
+    texts = list(texts)
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
+
+
+def listed(names: Iterable[str], most: int = 8) -> str:
+    """The same for names, which are quoted."""
+    return some((repr(name[:60]) for name in names), most)
+
+
+def listed_with(notes: Mapping[str, object], most: int = 5) -> str:
+    """The same for names that each have a figure or a code."""
+    return some((f"{name} ({note})" for name, note in notes.items()), most)
 
 
 def percent(fraction: float | None) -> str:

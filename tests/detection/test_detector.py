@@ -16,7 +16,7 @@ def run(tmp_path_factory):
     return quick_train(traffic_table(), tmp_path_factory.mktemp("run"))
 
 
-def test_the_model_file_agrees_with_pytorch(run):
+def test_the_model_file_agrees_with_the_learner(run):
     checkpoint = Checkpoint.load(run.path / "checkpoint.safetensors")
     setup = Setup(checkpoint.history.plan)
     features = np.random.default_rng(0).normal(size=(3000, setup.width)).astype(np.float32)
@@ -81,3 +81,33 @@ def test_a_model_without_labels_asks_which_labels_are_normal(tmp_path):
     with pytest.raises(FedidsError, match="--benign"):
         detector.evaluate(renamed)
     assert detector.evaluate(renamed, benign=["idle"]) == detector.evaluate(FRESH)
+
+
+@pytest.mark.parametrize("name", ["*", "^p.*$"])
+def test_a_column_named_like_a_pattern_is_an_ordinary_column(name, run, tmp_path):
+    for column in ("packets", "label"):
+        path = tmp_path / f"{column}.csv"
+        path.write_text(traffic_table().write_csv().replace(column, name, 1))
+        renamed = quick_train(path, tmp_path / column, label=name if column == "label" else "label")
+        assert renamed.metrics["confusion"] == run.metrics["confusion"]
+
+
+def test_pandas_columns_that_are_numbers_can_be_named_so(run, tmp_path):
+    table = traffic_table()
+    frame = pd.DataFrame(dict(enumerate(table.select("label", pl.exclude("label")).to_dict(as_series=False).values())))
+    numbered = quick_train(frame, tmp_path, label=0)
+    assert numbered.metrics["classes"].keys() == run.metrics["classes"].keys()
+    assert numbered.detector.evaluate(frame, label=0)["rows"] == table.height
+
+
+def test_one_benign_name_need_not_be_in_a_list(run):
+    renamed = FRESH.with_columns(pl.col("label").replace("benign", "idle"))
+    assert run.detector.evaluate(renamed, benign="idle") == run.detector.evaluate(FRESH)
+
+
+def test_a_class_named_unknown_is_told_from_a_novel_row(tmp_path):
+    table = traffic_table().with_columns(pl.col("label").replace("flood", "unknown"))
+    detector = quick_train(table, tmp_path).detector
+    odd = FRESH.filter(label="benign").with_columns(proto=pl.lit("sctp"))
+    assert set(detector.predict(FRESH.filter(label="flood"))["class"]) == {"unknown"}
+    assert "unknown (novel)" in detector.predict(odd)["class"]

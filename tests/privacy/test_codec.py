@@ -13,7 +13,7 @@ def test_a_case_worked_by_hand():
     first, second = codec.encode({"x": np.array([-2, 0.3, 2])}), codec.encode({"x": np.array([-2, 0.4, 1])})
     assert first.view("<u4").tolist() == [0, 9, 16]
     assert codec.lanes[0].bits == 6
-    assert codec.decode(codec.sum([first.tobytes(), second.tobytes()]), 2)["x"].tolist() == [-4, 0.75, 3]
+    assert codec.decode(codec.sum([first.tobytes(), second.tobytes()], codec), 2)["x"].tolist() == [-4, 0.75, 3]
 
 
 @given(st.floats(), st.booleans())
@@ -34,8 +34,9 @@ def test_a_value_comes_back_rounded_or_is_refused(value, signed):
 )
 def test_every_site_at_its_bound_does_not_wrap(field, sites):
     codec, values = Codec({"x": field}, sites), np.array([field.bound, -field.bound * field.signed])
-    total = codec.sum([codec.encode({"x": values}).tobytes()] * sites)
-    assert codec.decode(total, sites)["x"].tolist() == (values * sites).tolist()
+    for source in (codec, Codec({"x": field}, 1)):
+        total = codec.sum([source.encode({"x": values}).tobytes()] * sites, source)
+        assert codec.decode(total, sites)["x"].tolist() == (values * sites).tolist()
 
 
 def test_one_site_too_many_is_refused():

@@ -172,3 +172,13 @@ def test_no_damage_crashes_the_parser(name, damage):
         assert "not a conn log" in str(error)
     else:
         assert flows.drop("label").null_count().sum_horizontal().item() == 0
+
+
+def test_a_log_that_hides_how_tcp_connections_went_is_refused():
+    def parse(records):
+        cut = [[*row[:8], *row[10:]] for row in (FIELDS, *records)]
+        return LogParser("cut.log").parse(tsv(cut[1:], cut[0]).encode())
+
+    assert parse(RECORDS[1:]).rows() == ROWS[1:]
+    with pytest.raises(FedidsError, match=r"cut\.log does not say how its TCP connections went.*conn_state"):
+        parse(RECORDS)

@@ -9,6 +9,7 @@ from typer import Option
 from fedids.api import needs_extra
 from fedids.cli import options
 from fedids.cli.console import print_table, progress_bar, stdout
+from fedids.cli.run_options import for_api, takes_run_options
 from fedids.cli.summary import print_audit
 from fedids.errors import FedidsError
 from fedids.text import printable
@@ -33,6 +34,7 @@ Baselines = Annotated[
 ]
 
 
+@takes_run_options
 def compare(
     data: options.Data,
     out: Out,
@@ -40,25 +42,7 @@ def compare(
     sweep: Sweep = None,
     seeds: Seeds = 3,
     baselines: Baselines = None,
-    settings: options.Settings = None,
-    overwrite: options.Overwrite = False,
-    sites: options.Sites = None,
-    split: options.Split = None,
-    test: options.Test = None,
-    label: options.Label = None,
-    benign: options.Benign = None,
-    schema: options.SchemaFile = None,
-    exclude: options.Exclude = None,
-    coordinator_data: options.CoordinatorData = None,
-    coordinator_rows: options.CoordinatorRows = None,
-    rounds: options.Rounds = None,
-    privacy: options.Privacy = None,
-    false_alarms: options.FalseAlarms = None,
-    contracts: options.Contracts = None,
-    willingness: options.Willingness = None,
-    seed: options.Seed = None,
-    device: options.Device = "cpu",
-    workers: options.Workers = None,
+    **run_options: Any,
 ) -> None:
     """Compare recipes and settings with each other, with pooled training and with each site alone."""
     with needs_extra("train"):
@@ -73,26 +57,8 @@ def compare(
             sweep=_parse_sweeps(sweep or []),
             seeds=seeds,
             baselines=[name for name in baselines or BASELINES if name != "none"],
-            settings=options.parse_pairs(settings),
-            overwrite=overwrite,
-            sites=sites,
-            split=split,
-            test=test,
-            label=label,
-            benign=benign or (),
-            schema=schema,
-            exclude=exclude,
-            coordinator_data=coordinator_data,
-            coordinator_rows=coordinator_rows,
-            rounds=rounds,
-            privacy=privacy,
-            false_alarms=false_alarms,
-            contracts=contracts,
-            willingness=options.parse_pairs(willingness),
-            seed=seed,
-            device=device,
-            workers=workers,
             progress=progress,
+            **for_api(run_options),
         )
     _print(comparison)
 

@@ -1,13 +1,15 @@
 """Where commands print: results to stdout, progress to stderr, and users' text as plain text."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.progress import Progress as Bar
 from rich.table import Table
 
+from fedids.progress import Progress
 from fedids.text import printable
 
 stdout = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -25,11 +27,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+def progress_bar() -> Iterator[Progress]:
     """Yield `report(what, done, total)`, which moves a bar where stderr is a terminal."""
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
-    with Progress(
-        *columns, console=stderr, transient=True, redirect_stdout=False, disable=not stderr.is_terminal
-    ) as bar:
+    with Bar(*columns, console=stderr, transient=True, redirect_stdout=False, disable=not stderr.is_terminal) as bar:
         task = bar.add_task("starting", total=None)
         yield lambda what, done, total: bar.update(task, description=printable(what), completed=done, total=total)

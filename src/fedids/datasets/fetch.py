@@ -6,18 +6,17 @@ import logging
 import os
 import tempfile
 import urllib.request
-from collections.abc import Callable
 from pathlib import Path
 
 import platformdirs
 
 from fedids.datasets.known import KnownFile, KnownSet
 from fedids.errors import FedidsError
+from fedids.progress import Progress
 from fedids.traffic.source import open_source
 
 log = logging.getLogger(__name__)
 
-Progress = Callable[[str, int, int], None]
 
 _TIMEOUT_S = 20
 _MAX_DOWNLOAD_BYTES = 1 << 29

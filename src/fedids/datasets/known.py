@@ -8,8 +8,8 @@ from pydantic import BaseModel, ConfigDict
 
 from fedids.errors import FedidsError
 from fedids.files import read_toml
+from fedids.text import listed
 from fedids.traffic.cells import key
-from fedids.traffic.conform import listed
 from fedids.traffic.schema import Column, Schema
 
 

@@ -11,9 +11,9 @@ from fedids.deploy.news import News
 from fedids.deploy.orders import Reply, Request, RunStatus
 from fedids.deploy.reach import obstacle, tls_context
 from fedids.errors import FedidsError
-from fedids.federation.coordinator import name_some
-from fedids.federation.sources import Progress
 from fedids.privacy.layout import Abstain
+from fedids.progress import Progress
+from fedids.text import listed_with
 
 log = logging.getLogger(__name__)
 
@@ -84,6 +84,5 @@ class Admin:
 def _attendance(status: RunStatus, kit: Kit) -> str:
     codes = {name: status.left_out.get(name, "away") for name in kit.roster.sites if name not in status.taking_part}
     others = {name: code for name, code in codes.items() if code != Abstain.NOTHING_TO_ADD}
-    return f"{len(kit.roster.sites) - len(others)} sites take part" + (
-        f", without {name_some(others)}." if others else "."
-    )
+    without = f", without {listed_with(others)}" if others else ""
+    return f"{len(kit.roster.sites) - len(others)} sites take part{without}."

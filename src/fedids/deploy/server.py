@@ -21,7 +21,7 @@ from fedids.federation.coordinator import Coordinator
 from fedids.federation.folder import CHECKPOINT_FILE
 from fedids.federation.plan import Setup
 from fedids.files import write_atomically
-from fedids.traffic.conform import listed
+from fedids.text import listed
 
 log = logging.getLogger(__name__)
 

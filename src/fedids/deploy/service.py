@@ -5,10 +5,9 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
 
-from threadpoolctl import threadpool_limits
-
 from fedids.deploy.kit import Kit
 from fedids.deploy.reach import tls_context
+from fedids.threads import one_thread
 
 
 def run_until_replaced(path: Path, role: str, serve: Callable[[Kit], None]) -> None:
@@ -20,7 +19,7 @@ def run_until_replaced(path: Path, role: str, serve: Callable[[Kit], None]) -> N
     kit.claim()
     loaded = kit.issued()
     tls_context(kit)
-    threadpool_limits(1)  # matrix products must not depend on how many threads share them
+    one_thread()
     tasks = [_in_background(lambda: serve(kit)), _in_background(lambda: kit.await_replacement(loaded))]
     wait(tasks, return_when=FIRST_COMPLETED).done.pop().result()
 

@@ -27,7 +27,8 @@ from fedids.federation.offer import make_offer
 from fedids.federation.outcome import attendance_of
 from fedids.federation.plan import Plan, Setup
 from fedids.federation.recipe import Recipe, resolve_recipe
-from fedids.federation.sources import Progress, Sources, Table
+from fedids.federation.sources import Sources, Table
+from fedids.progress import Progress
 from fedids.report.run import report_totals
 from fedids.traffic.cells import key
 from fedids.traffic.exclude import Exclusions

@@ -60,5 +60,4 @@ class Rule:
 
     @property
     def _is_attack(self) -> NDArray[np.bool_]:
-        schema = self.encoder.schema
-        return ~np.isin(schema.classes, schema.benign)
+        return ~self.encoder.schema.is_benign

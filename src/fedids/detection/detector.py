@@ -20,7 +20,8 @@ from fedids.detection.model import Model, free_path
 from fedids.detection.pipeline import overlapped
 from fedids.detection.reasons import give_reasons
 from fedids.errors import FedidsError
-from fedids.files import write_atomically
+from fedids.files import File, write_atomically
+from fedids.traffic.cells import as_names
 from fedids.traffic.conform import conform
 from fedids.traffic.context import Context
 from fedids.traffic.exclude import Exclusions
@@ -39,7 +40,7 @@ class Detector:
     model: Model
 
     @classmethod
-    def load(cls, path: str | PathLike[str]) -> Self:
+    def load(cls, path: File) -> Self:
         """Open a model file, or the run's folder that holds it."""
         return cls(Model.load(path))
 
@@ -53,7 +54,7 @@ class Detector:
         result: Frame = like(frame, self.judge(rows))
         return result
 
-    def scan(self, *paths: str | PathLike[str], reasons: bool = True) -> Iterator[pl.DataFrame]:
+    def scan(self, *paths: File, reasons: bool = True) -> Iterator[pl.DataFrame]:
         """The verdicts on files or folders, a batch at a time and in flat memory. Flows keep their own columns.
 
         Where most rows are flagged, leaving out the `reasons` saves about a quarter of the time.
@@ -62,13 +63,14 @@ class Detector:
         batches = (pair for path in map(Path, paths) for pair in _read(path, self.schema, context))
         return overlapped(lambda pair: self._judged(*pair, reasons=reasons), batches)
 
-    def evaluate(self, data: Any, label: str | None = None, benign: Sequence[str] = ()) -> Metrics:
+    def evaluate(self, data: Any, label: str | None = None, benign: str | Sequence[str] = ()) -> Metrics:
         """Scores on a labelled file, folder or frame.
 
         `label` is for a column other than the one trained on, and `benign` for normal labels that the model never saw.
         """
-        aliases = self.schema.aliases | dict.fromkeys(benign, self.schema.benign[0])
-        schema = self.schema.model_copy(update={"label": label or self.schema.label or "label", "aliases": aliases})
+        aliases = self.schema.aliases | dict.fromkeys(as_names(benign), self.schema.benign[0])
+        label = (self.schema.label or "label") if label is None else str(label)
+        schema = self.schema.model_copy(update={"label": label, "aliases": aliases})
         frames = (rows for _, rows in _read(data, schema, Context()))
         metrics = evaluate_frames(self.model, frames, schema.label)
         if not metrics["rows"]:
@@ -80,7 +82,7 @@ class Detector:
     def calibrate(
         self,
         *data: Any,
-        exclude: str | PathLike[str] | None = None,
+        exclude: File | None = None,
         flagged: Flagged | None = None,
         false_alarms: float | None = None,
     ) -> Self:
@@ -106,7 +108,7 @@ class Detector:
         frame = pl.concat(judged, how="diagonal_relaxed")
         return type(self)(calibrate(self.model, frame, np.concatenate(features), flagged, rate))
 
-    def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
+    def save(self, path: File, *, overwrite: bool = False) -> None:
         """Write the model file in one step, so that a running detector never reads half of it."""
         write_atomically(free_path(path, overwrite=overwrite), self.model.content)
 
@@ -114,10 +116,11 @@ class Detector:
         """The verdicts on a conformed frame."""
         rule, features = self.model.rule, self.model.encode(frame)
         verdicts = rule.decide(features, self.model.logits(features))
+        unknown = f"{UNKNOWN} (novel)" if UNKNOWN in self.schema.classes else UNKNOWN
         return pl.DataFrame(
             {
                 "verdict": pl.Series([BENIGN, ATTACK]).gather(verdicts.attack.astype(np.uint8)),
-                "class": pl.Series([*self.schema.classes, UNKNOWN]).gather(
+                "class": pl.Series([*self.schema.classes, unknown]).gather(
                     np.where(verdicts.unknown, len(self.schema.classes), verdicts.classes)
                 ),
                 "score": verdicts.score,

@@ -11,8 +11,8 @@ from fedids.detection.metrics import Metrics, summarise
 from fedids.detection.model import Model
 from fedids.detection.pipeline import overlapped
 from fedids.errors import FedidsError
+from fedids.text import listed
 from fedids.traffic.cells import is_benign_name
-from fedids.traffic.conform import listed
 from fedids.traffic.infer import MAX_CLASSES
 from fedids.traffic.schema import ATTACK, BENIGN, FLOWS, Schema
 
@@ -47,8 +47,13 @@ def score_frames(
     confusion = np.zeros((len(classes) + 1, len(classes)), int)
     for (name, predicted), rows in pairs.items():
         confusion[-1 if name is None else classes.index(name), predicted] = rows
-    metrics = summarise(confusion, classes, [*schema.benign, *filter(is_benign_name, unseen)])
+    metrics = summarise(confusion, classes, [name for name in classes if is_benign(name, schema)])
     return {**metrics, "unseen_labels": unseen}
+
+
+def is_benign(name: str, schema: Schema) -> bool:
+    """A label that the model never saw is benign only if it says so."""
+    return name in schema.benign if name in schema.classes else is_benign_name(name)
 
 
 def _class_of(name: str | None, schema: Schema) -> str | None:

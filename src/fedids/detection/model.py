@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 from fedids.detection.decision import Rule, Verdicts
 from fedids.errors import FedidsError
 from fedids.features.rows import Rows
+from fedids.files import File
 from fedids.traffic.schema import Schema
 
 # ONNX Runtime reads this once, on import, and otherwise sends telemetry. No other module imports it.
@@ -42,12 +43,12 @@ def pack_model(network: "onnx.ModelProto", rule: Rule) -> bytes:
     return before + hashlib.sha256(content).hexdigest().encode() + after
 
 
-def model_path(path: str | os.PathLike[str]) -> Path:
+def model_path(path: File) -> Path:
     """The model file, given it or its run's folder."""
     return Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
 
 
-def free_path(path: str | os.PathLike[str], *, overwrite: bool) -> Path:
+def free_path(path: File, *, overwrite: bool) -> Path:
     """Where a model given this file or folder would be written. A trained model is lost only on request."""
     file = model_path(path)
     if file.exists() and not overwrite:
@@ -65,7 +66,7 @@ class Model:
     session: onnxruntime.InferenceSession
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
+    def load(cls, path: File) -> Self:
         file = model_path(path)
         if not file.is_file():
             raise FedidsError(f"There is no model at {file}. Give a finished run's folder or its {MODEL_FILE}.")

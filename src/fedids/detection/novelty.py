@@ -8,16 +8,16 @@ hundred times more must stand out from every oddity of normal traffic, so they a
 import base64
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Annotated, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import PlainSerializer, PlainValidator
-from threadpoolctl import ThreadpoolController
 
 from fedids.features.encoder import CLIP, signed_log, undo_signed_log
 from fedids.privacy.layout import Arrays, Layout, counts, row_sums
+from fedids.threads import one_thread
 from fedids.traffic.context import WINDOWS_S
 from fedids.traffic.schema import FLOWS, Schema
 
@@ -26,9 +26,6 @@ Matrix = NDArray[np.float32]
 _TABLE_RIDGE, _FLOW_RIDGE = 1e-4, 5e-3
 """Added to every variance, so that a value never seen before is far away, but not infinitely."""
 _BLOCK_ROWS = 2048
-
-one_thread = partial(ThreadpoolController().limit, limits=1, user_api="blas")
-"""BLAS's threads gain little on matrices this small, spin on cores that other work needs, and change the last bits."""
 
 _Packed = Annotated[
     Matrix,

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from fedids.detection.novelty import one_thread
 from fedids.errors import FedidsError
+from fedids.threads import one_thread
 
 Batch = TypeVar("Batch")
 Result = TypeVar("Result")

@@ -1,6 +1,6 @@
 """Settling the schema of a run on one machine, from its training rows alone."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import polars as pl
@@ -8,8 +8,9 @@ import polars as pl
 from fedids.datasets.known import KnownSet, recognise
 from fedids.errors import FedidsError
 from fedids.federation.sources import Sources, Table
-from fedids.traffic.cells import is_benign_flag, is_benign_name, key, to_names
-from fedids.traffic.conform import conform, listed
+from fedids.text import listed
+from fedids.traffic.cells import as_names, is_benign_flag, is_benign_name, key, labels_in
+from fedids.traffic.conform import conform
 from fedids.traffic.flow_features import FLOW_SCHEMA
 from fedids.traffic.infer import MAX_CLASSES, find_column, find_label, infer_schema
 from fedids.traffic.leaks import LABEL
@@ -33,8 +34,7 @@ def choose_label(tables: Sequence[Table], sources: Sources) -> str | None:
 
 def agree_schema(training: Table, label: str | None, sources: Sources) -> tuple[Schema, LeftOut]:
     """The schema given, built in or inferred, and the reason for each column that it leaves out."""
-    is_several = isinstance(sources.benign, Iterable) and not isinstance(sources.benign, str)
-    benign = list(map(str, sources.benign if is_several else [sources.benign]))
+    benign = as_names(sources.benign)
     if sources.schema is not None:
         return _given_schema(Path(sources.schema), label, benign), {}
     if training.flows:
@@ -118,5 +118,4 @@ def _flow_schema(flows: pl.DataFrame, label: str | None, benign: Sequence[str]) 
 
 def _labels(frame: pl.DataFrame, label: str | None) -> list[str]:
     """The different labels, sorted."""
-    columns = [column for column in frame if label is not None and key(column.name) == key(label)]
-    return sorted(to_names(columns[0]).drop_nulls().unique()) if columns else []
+    return sorted(labels_in(frame, label).drop_nulls().unique())

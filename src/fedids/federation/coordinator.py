@@ -22,6 +22,7 @@ from fedids.privacy.collector import Collector, Outcome
 from fedids.privacy.keys import Roster
 from fedids.privacy.layout import Abstain
 from fedids.privacy.messages import Refusal
+from fedids.text import listed_with
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +90,7 @@ class Coordinator:
             tasks = self._tasks(checkpoint)
             away = {name: "away" for name in self._members(checkpoint) if name not in tasks}
             if len(tasks) < self._minimum:
-                self._wait(f"A total needs {self._minimum} sites, and has {len(tasks)} without {name_some(away)}.")
+                self._wait(f"A total needs {self._minimum} sites, and has {len(tasks)} without {listed_with(away)}.")
                 continue
             outcome = self._collector.collect(
                 lambda requests: self._call(SUM, requests), checkpoint.step, step.layout(), tasks
@@ -102,10 +103,10 @@ class Coordinator:
             if _REOPENED in absent.values() and away:
                 self._wait(
                     f"The {step.name} step was opened before, and can be taken again only with the same sites. "
-                    f"Bring back {name_some(away)}, or stop the run and start a new one."
+                    f"Bring back {listed_with(away)}, or stop the run and start a new one."
                 )
             else:
-                self._wait(f"The {step.name} step has no total without {name_some(absent | away)}.")
+                self._wait(f"The {step.name} step has no total without {listed_with(absent | away)}.")
 
     def _may_skip(self, step: Step, checkpoint: Checkpoint, outcome: Outcome, asked: Collection[str]) -> bool:
         """Whether a step that got no total is given up, although some sites were absent from it."""
@@ -124,7 +125,7 @@ class Coordinator:
         unwilling = {name: code for name, code in absent.items() if code in final}
         if unwilling and not checkpoint.step and len(self._members(checkpoint)) - len(unwilling) < self._minimum:
             raise FedidsError(
-                f"A total needs {self._minimum} sites, and the run is turned down by {name_some(unwilling)}. "
+                f"A total needs {self._minimum} sites, and the run is turned down by {listed_with(unwilling)}. "
                 "Each site's own log says why; only its operator can allow more."
             )
 
@@ -175,9 +176,3 @@ class Coordinator:
         replies = {name: reply for name, reply in answers.items() if isinstance(reply, bytes) and name in requests}
         self._bytes.update({"to": sum(map(len, requests.values())), "from": sum(map(len, replies.values()))})
         return replies
-
-
-def name_some(codes: Mapping[str, str], most: int = 5) -> str:
-    """Sites with their codes, for a message."""
-    shown = ", ".join(f"{name} ({code})" for name, code in list(codes.items())[:most])
-    return shown + (f" and {len(codes) - most:,} more" if len(codes) > most else "")

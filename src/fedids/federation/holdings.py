@@ -16,9 +16,10 @@ from fedids.features.rows import UNSEEN, Rows
 from fedids.federation.agreement import LeftOut, agree_schema, choose_label, keep_shared, stack
 from fedids.federation.recipe import Recipe
 from fedids.federation.site_data import SiteData, derive_seed
-from fedids.federation.sources import Progress, Sources, Table, hashes_of
+from fedids.federation.sources import Sources, Table, hashes_of
+from fedids.progress import Progress
+from fedids.text import listed
 from fedids.traffic.bursts import without_bursts
-from fedids.traffic.conform import listed
 from fedids.traffic.exclude import Exclusions
 from fedids.traffic.schema import FLOWS, Schema
 

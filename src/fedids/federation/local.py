@@ -9,10 +9,10 @@ from typing import Any, Self
 import cloudpickle
 from loky import cpu_count
 from loky.backend import get_context
-from threadpoolctl import threadpool_limits
 
 from fedids.errors import FedidsError
 from fedids.federation.fleet import Failure
+from fedids.threads import one_thread
 
 Handler = Callable[[bytes], bytes]
 
@@ -21,17 +21,19 @@ class LocalFleet:
     """Sites stay in the process they were dealt to; the first site is always in this one.
 
     Workers are fresh interpreters, since neither Polars nor CUDA survives a fork. They are this process's own children
-    on a private pipe, and end when it does.
+    on a private pipe, and end when it does. Each calls `warm_up` at once, so that slow imports do not wait for a round.
     """
 
-    def __init__(self, handlers: Mapping[str, Handler], workers: int | None = None) -> None:
+    def __init__(
+        self, handlers: Mapping[str, Handler], workers: int | None = None, warm_up: Callable[[], object] = lambda: None
+    ) -> None:
         if workers is not None and workers < 1:
             raise FedidsError(f"There must be at least 1 worker, not {workers}. Leave it out for one per core.")
         self._names = list(handlers)
         count = min(workers or cpu_count(), len(handlers))
         shares = [{name: handlers[name] for name in self._names[first::count]} for first in range(count)]
         self._own = shares[0]
-        self._workers = [_Worker(share) for share in shares[1:]]
+        self._workers = [_Worker(share, warm_up) for share in shares[1:]]
 
     def sites(self) -> list[str]:
         return self._names
@@ -48,7 +50,7 @@ class LocalFleet:
         return replies
 
     def __enter__(self) -> Self:
-        self._limits = threadpool_limits(1, user_api="blas")
+        self._limits = one_thread()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -60,23 +62,23 @@ class LocalFleet:
 
 
 class _Worker:
-    def __init__(self, handlers: Mapping[str, Handler]) -> None:
+    def __init__(self, handlers: Mapping[str, Handler], warm_up: Callable[[], object]) -> None:
         context = get_context("loky")
         self.names = list(handlers)
         self.pipe, far_end = context.Pipe()
         self.process = context.Process(target=_serve, args=(far_end,), daemon=True)
         self.process.start()
         far_end.close()
-        self.pipe.send_bytes(cloudpickle.dumps(handlers))
+        self.pipe.send_bytes(cloudpickle.dumps((handlers, warm_up)))
 
 
 def _serve(pipe: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     with suppress(EOFError, ConnectionError):
-        handlers = cloudpickle.loads(pipe.recv_bytes())
-        # NumPy's products must not depend on how many threads share them. PyTorch limits its own: were OpenMP
-        # limited here, it would believe that done, and leave MKL's threads running.
-        threadpool_limits(1, user_api="blas")
+        handlers, warm_up = cloudpickle.loads(pipe.recv_bytes())
+        one_thread()
+        with suppress(FedidsError):  # the coordinator meets the same, and says it
+            warm_up()
         while True:
             # One by one, since a pipe takes time that grows faster than a message's length.
             for reply in (*_answer(handlers, *pipe.recv()).items(), None):

@@ -19,11 +19,11 @@ from fedids.federation.plan import Items, Plan, Setup
 from fedids.federation.recipe import Recipe
 from fedids.federation.site import Site
 from fedids.federation.site_data import SiteData
-from fedids.federation.sources import Progress
 from fedids.federation.steps.step import State
 from fedids.learning.learner import NetworkFactory
 from fedids.privacy.keys import Roster, SiteKeys, issue_keys
 from fedids.privacy.policy import Policy
+from fedids.progress import Progress
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +80,8 @@ def run_locally(
         )
         for position, (name, data) in enumerate(holdings.sites.items())
     }
-    with LocalFleet({name: site.handle for name, site in sites.items()}, workers) as fleet:
+    handlers = {name: site.handle for name, site in sites.items()}
+    with LocalFleet(handlers, workers, warm_up=lambda: Setup(plan, device, network).learner) as fleet:
         coordinator = Coordinator(setup, fleet, roster, policy.min_contributors, _give_up)
         for checkpoint in coordinator.run(checkpoint):  # noqa: B020
             folder.save(checkpoint)

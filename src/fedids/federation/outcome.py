@@ -28,7 +28,7 @@ def rule_of(setup: Setup, state: Arrays) -> Rule:
     averaging, class_rows = setup.recipe.averaging, state["class_rows"]
     offsets = averaging.unbias * averaging.balance * np.log(np.maximum(class_rows, 1))
     offsets[class_rows == 0] = _NEVER
-    is_benign = np.isin(setup.schema.classes, setup.schema.benign)
+    is_benign = setup.schema.is_benign
     if not class_rows[is_benign].any():
         # A classifier that never saw a benign row can name attacks, but not find them.
         offsets[is_benign] = -_NEVER
@@ -56,7 +56,7 @@ def model_of(setup: Setup, state: Arrays) -> bytes:
         raise FedidsError("No round of training had enough contributors, so there is no model. See the warnings above.")
     if not np.isfinite(state["parameters"]).all():
         raise FedidsError("Training diverged, so there is no model. Lower the recipe's rate.")
-    saw_benign = state["class_rows"][np.isin(setup.schema.classes, setup.schema.benign)].any()
+    saw_benign = state["class_rows"][setup.schema.is_benign].any()
     if (
         setup.recipe.novelty
         and not _knows_normal(state)

@@ -3,7 +3,6 @@
 import difflib
 import logging
 from collections.abc import Iterator, Mapping
-from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -14,7 +13,7 @@ from fedids.contracts.menu import Terms
 from fedids.detection.budget import MOST_FALSE_ALARMS
 from fedids.errors import FedidsError, first_problem
 from fedids.features.encoder import FeatureSettings
-from fedids.files import read_toml
+from fedids.files import File, read_toml
 from fedids.learning.settings import NetworkSettings, Training
 from fedids.privacy.policy import Mode
 
@@ -101,7 +100,7 @@ class Recipe(_Table):
         return self
 
     @classmethod
-    def load(cls, recipe: str | PathLike[str]) -> Self:
+    def load(cls, recipe: File) -> Self:
         """A built-in recipe by name, or a TOML file."""
         if str(recipe) in BUILT_IN:
             return cls(base=str(recipe))
@@ -139,12 +138,10 @@ class Recipe(_Table):
             raise FedidsError(f"{source} has no setting {key}. Did you mean {_nearest_setting(key)}?") from error
 
 
-def resolve_recipe(
-    recipe: str | PathLike[str] | Recipe, settings: Mapping[str, Any] | None = None, **shorthands: Any
-) -> Recipe:
+def resolve_recipe(recipe: File | Recipe, settings: Mapping[str, Any] | None = None, **shorthands: Any) -> Recipe:
     """A recipe by name or file, changed by dotted settings and then by those shorthands that are not None."""
-    for name in shorthands.keys() - SHORTHANDS.keys():
-        raise TypeError(f"unexpected keyword argument {name!r}")
+    if unknown := shorthands.keys() - SHORTHANDS.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     changes = {SHORTHANDS[name]: value for name, value in shorthands.items() if value is not None}
     changes = {**(settings or {}), **changes}
     resolved = (recipe if isinstance(recipe, Recipe) else Recipe.load(recipe)).with_settings(changes)

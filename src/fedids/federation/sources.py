@@ -17,8 +17,11 @@ from fedids.datasets.known import KNOWN
 from fedids.errors import FedidsError
 from fedids.features.rows import UNLABELLED
 from fedids.federation.site_data import split_off
-from fedids.traffic.cells import key, to_names
-from fedids.traffic.conform import conform, listed
+from fedids.files import File
+from fedids.progress import Progress
+from fedids.text import listed
+from fedids.traffic.cells import labels_in
+from fedids.traffic.conform import conform
 from fedids.traffic.context import Context
 from fedids.traffic.exclude import Exclusions
 from fedids.traffic.flow_features import with_features
@@ -29,10 +32,8 @@ from fedids.traffic.whole import read_whole
 
 log = logging.getLogger(__name__)
 
-Progress = Callable[[str, int, int], None]
 
-
-@dataclass(frozen=True)
+@dataclass
 class Sources:
     """The inputs of a run on one machine, as `fedids.train` takes them."""
 
@@ -40,9 +41,12 @@ class Sources:
     test: Any = None
     label: str | None = None
     benign: str | Sequence[str] = ()
-    schema: str | PathLike[str] | None = None
-    exclude: str | PathLike[str] | None = None
+    schema: File | None = None
+    exclude: File | None = None
     coordinator_data: Any = None
+
+    def __post_init__(self) -> None:
+        self.label = None if self.label is None else str(self.label)
 
     def locate(self, progress: Progress | None) -> tuple[dict[str, Any], Any]:
         """The input of each site, or the one input to split, by name; and the test input, if there is one."""
@@ -95,11 +99,8 @@ class Table:
 
     def hold_out(self, label: str | None, share: float, seed: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """Positions of training and test rows. It goes by the labels' text, since it comes before the schema."""
-        strata = np.full(self.frame.height, UNLABELLED)
-        for column in self.frame:
-            if label is not None and key(column.name) == key(label):
-                ranks = to_names(column).str.to_lowercase().rank("dense")
-                strata = ranks.cast(pl.Int64).fill_null(UNLABELLED).to_numpy()
+        ranks = labels_in(self.frame, label).str.to_lowercase().rank("dense")
+        strata = ranks.cast(pl.Int64).fill_null(UNLABELLED).to_numpy()
         return split_off(strata, share, seed, by_time=self.flows)
 
 

@@ -156,7 +156,7 @@ def _flatten(network: Network, device: torch.device) -> tuple[dict[str, Tensor],
 
 def _load(vectors: dict[str, Tensor], weights: Weights) -> None:
     for key, vector in vectors.items():
-        vector.copy_(torch.from_numpy(np.require(weights[key], np.float32, "CW")))
+        vector.copy_(torch.from_numpy(np.array(weights[key], dtype=np.float32)))
 
 
 def _to_arrays(vectors: dict[str, Tensor]) -> Weights:

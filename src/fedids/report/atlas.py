@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
 from fedids.features.rows import Rows
 from fedids.report.overlap import fingerprints
 from fedids.report.tsne import Matrix, tsne
+from fedids.threads import one_thread
 
 _ROWS = 600
 _FEWEST_ROWS = 20
@@ -36,7 +36,7 @@ def draw_atlas(
     if chosen.height < _FEWEST_ROWS:
         return None
     points = embed(rows.take(chosen["index"].to_numpy()))
-    with threadpool_limits(1):
+    with one_thread():
         places = tsne(points).astype(np.float64)
     x, y = np.round(100 * (places - places.min(axis=0)) / np.ptp(places, axis=0), 1).T
     by_group = chosen.select("group", x=x, y=y, wrong="wrong").rows_by_key("group")

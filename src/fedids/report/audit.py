@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fedids.text import percent
+from fedids.text import listed_with, percent
 
 Metrics = dict[str, Any]
 
@@ -99,16 +99,11 @@ def _giveaway(columns: Mapping[str, float]) -> tuple[str, bool]:
 def _rare(classes: Mapping[str, int]) -> tuple[str, bool]:
     if not classes:
         return f"Every class has at least {FEW_ROWS} test rows.", False
-    return f"Too few test rows to trust the score of: {_named({name: f'{n}' for name, n in classes.items()})}.", True
+    return f"Too few test rows to trust the score of: {listed_with(classes, _NAMED)}.", True
 
 
 def _missing(shares: Mapping[str, float]) -> tuple[str, bool]:
     if not shares:
         return "No number is missing from the training rows.", False
-    named = _named({name: "under 0.01%" if share < 1e-4 else percent(share) for name, share in shares.items()})
-    return f"Numbers are missing from the training rows in: {named}.", True
-
-
-def _named(figures: Mapping[str, str]) -> str:
-    named = ", ".join(f"{name} ({figure})" for name, figure in list(figures.items())[:_NAMED])
-    return named + (f" and {len(figures) - _NAMED:,} more" if len(figures) > _NAMED else "")
+    figures = {name: "under 0.01%" if share < 1e-4 else percent(share) for name, share in shares.items()}
+    return f"Numbers are missing from the training rows in: {listed_with(figures, _NAMED)}.", True

@@ -21,8 +21,9 @@ from fedids.features.rows import Rows
 from fedids.federation.holdings import Holdings, gather
 from fedids.federation.offer import draw_willingness, make_offer
 from fedids.federation.recipe import SHORTHANDS, Recipe, resolve_recipe
-from fedids.federation.sources import Progress, Sources
-from fedids.files import write_atomically
+from fedids.federation.sources import Sources
+from fedids.files import File, write_atomically
+from fedids.progress import Progress
 from fedids.report.comparison import Comparison, Result
 from fedids.report.comparison_page import FILES, write_comparison
 from fedids.report.giveaway import telling_columns
@@ -31,7 +32,6 @@ from fedids.report.overlap import training_rows, unseen_test
 
 log = logging.getLogger(__name__)
 
-File = str | PathLike[str]
 _STORE, _SUFFIX = "runs", ".result.json"
 
 
@@ -69,8 +69,8 @@ def compare(
     seeds = list(range(first, first + seeds) if isinstance(seeds, int) else dict.fromkeys(seeds))
     if not seeds:
         raise FedidsError("A comparison needs at least one seed.")
-    for name in sorted(set(baselines) - set(BASELINES)):
-        raise FedidsError(f"There is no baseline {name}. Choose from {', '.join(BASELINES)}.")
+    if unknown := set(baselines) - set(BASELINES):
+        raise FedidsError(f"There is no baseline {min(unknown)}. Choose from {', '.join(BASELINES)}.")
     sources, folder = Sources(data, test, label, benign, schema, exclude, coordinator_data), Path(out)
     _check_folder(folder, overwrite)
 

@@ -1,11 +1,11 @@
 """A comparison in words and cells, the same for the terminal and the page."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from fedids.report.comparison import Comparison
 from fedids.report.jobs import ALONE, FEDERATED, LABELS_ALONE, POOLED
 from fedids.report.noise import Difference
-from fedids.text import percent
+from fedids.text import percent, some
 
 TITLES = {
     "accuracy": "accuracy",
@@ -62,7 +62,7 @@ def _leader(comparison: Comparison) -> Iterator[str]:
     yield f"Federated, {best} reaches a macro-F1 of {percent(means[best, FEDERATED])}{against}."
     if close := [other for other, lead in leads.items() if lead and not lead.real]:
         doubt = "is within the noise" if len(comparison.seeds) > 1 else "rests on one seed"
-        yield f"It is the best variant, but its lead over {_list(close)} {doubt}."
+        yield f"It is the best variant, but its lead over {some(close, _NAMED)} {doubt}."
     elif others:
         yield "It is the best variant, by more than the noise."
 
@@ -84,9 +84,4 @@ def _losses(federation: str, measure: str, gains: Mapping[str, Difference | None
     lost = sorted((gain.mean, site, gain.real) for site, gain in gains.items() if gain and gain.mean < 0)
     for certain, how in ((True, "by more than the noise"), (False, "by what may be noise")):
         if sites := [f"{site} ({100 * mean:+.2f})" for mean, site, real in lost if real == certain]:
-            yield f"{federation} lowered {measure}, {how}, for {_list(sites)}."
-
-
-def _list(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
-    return ", ".join(names[:_NAMED]) + more
+            yield f"{federation} lowered {measure}, {how}, for {some(sites, _NAMED)}."

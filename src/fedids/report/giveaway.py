@@ -31,7 +31,7 @@ def telling_columns(training: Rows, test: Rows, schema: Schema) -> dict[str, flo
 
 def _sides(rows: Rows, schema: Schema) -> list[NDArray[Any]]:
     """A sample of the benign rows and one of the attacks, each [rows, columns]."""
-    benign = np.isin(rows.labels, [schema.classes.index(name) for name in schema.benign])
+    benign = np.isin(rows.labels, np.flatnonzero(schema.is_benign))
     sides = np.flatnonzero(benign), np.flatnonzero(~benign & (rows.labels >= 0))
     samples = [rows.take(np.random.default_rng(0).permutation(side)[:_SAMPLE_ROWS]) for side in sides]
     return [np.column_stack([sample.numbers, sample.codes]) for sample in samples]

@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fedids.detection.decision import Verdicts
-from fedids.detection.evaluation import evaluate_frames
+from fedids.detection.evaluation import is_benign, score_frames
 from fedids.detection.metrics import Metrics
 from fedids.detection.model import Model
 from fedids.features.rows import Rows
@@ -21,7 +21,6 @@ from fedids.report.figures import Scores
 from fedids.report.giveaway import telling_columns
 from fedids.report.overlap import is_unseen, training_rows
 from fedids.report.tsne import Matrix
-from fedids.traffic.cells import is_benign_name
 
 
 @dataclass(frozen=True)
@@ -39,8 +38,8 @@ class Inspection:
         return cls(model, training_rows(holdings), frame, Rows.from_frame(frame, model.schema))
 
     def audit(self, metrics: Metrics) -> Metrics:
-        schema = self.model.schema
-        unseen = evaluate_frames(self.model, [self.frame.filter(self._unseen)], schema.label)
+        schema, classes = self.model.schema, self._verdicts.classes[self._unseen]
+        unseen = score_frames(schema, lambda _: classes, [self.frame.filter(self._unseen)], schema.label)
         return audit_of(metrics, unseen, telling_columns(self.training, self.test, schema))
 
     def scores(self) -> dict[str, Scores]:
@@ -81,7 +80,6 @@ class Inspection:
     @cached_property
     def _scores(self) -> Scores:
         schema, verdicts = self.model.schema, self._verdicts
-        novel = set(self._labels.drop_nulls().unique()) - set(schema.classes)
-        benign = self._labels.is_in([*schema.benign, *filter(is_benign_name, novel)])
+        benign = self._labels.is_in([name for name in self._labels.drop_nulls().unique() if is_benign(name, schema)])
         sides = (side.fill_null(False).to_numpy() for side in (benign, ~benign))
         return Scores(verdicts.score, verdicts.attack, *sides)

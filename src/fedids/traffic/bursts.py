@@ -8,8 +8,8 @@ import logging
 
 import polars as pl
 
-from fedids.traffic.cells import key, to_names
-from fedids.traffic.conform import listed
+from fedids.text import listed
+from fedids.traffic.cells import labels_in
 from fedids.traffic.context import CONTEXT_COLUMNS, WINDOWS_S, Context
 from fedids.traffic.flow_features import with_features
 from fedids.traffic.flows import as_sent, due_ms, is_failed
@@ -45,10 +45,7 @@ def burst_hosts(flows: pl.DataFrame) -> pl.Series:
 def without_bursts(flows: pl.DataFrame, label: str | None, source: str) -> pl.DataFrame:
     """Flows with their features, less the unlabelled ones in bursts, and counted again as if those had never been."""
     hosts = burst_hosts(flows)
-    in_burst = hosts.is_not_null()
-    for column in flows:
-        if label is not None and key(column.name) == key(label):
-            in_burst &= to_names(column).is_null()
+    in_burst = hosts.is_not_null() & labels_in(flows, label).is_null()
     if not in_burst.any():
         return flows
     log.warning(

@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 import polars as pl
@@ -117,6 +117,19 @@ def to_names(column: pl.Series, rename: Callable[[str], str] = str) -> pl.Series
     spellings = column.unique().to_list()
     names = [(name := name_of(spelling or "")) and rename(name) for spelling in spellings]
     return column if names == spellings else column.replace_strict(spellings, names, return_dtype=pl.String)
+
+
+def as_names(given: object) -> list[str]:
+    """One name or several, as a caller gave them: pandas has columns and labels that are numbers."""
+    if given is None:
+        return []
+    return list(map(str, given)) if isinstance(given, Iterable) and not isinstance(given, str) else [str(given)]
+
+
+def labels_in(frame: pl.DataFrame, label: str | None) -> pl.Series:
+    """The rows' labels as names, all null if the frame has no such column."""
+    columns = (column for column in frame if label is not None and key(column.name) == key(label))
+    return to_names(next(columns, pl.Series(dtype=pl.String).extend_constant(None, frame.height)))
 
 
 def name_of(cell: str) -> str | None:

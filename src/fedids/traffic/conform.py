@@ -1,10 +1,9 @@
 """Bringing any frame into the shape that a schema describes."""
 
-from collections.abc import Sequence
-
 import polars as pl
 
 from fedids.errors import FedidsError
+from fedids.text import listed
 from fedids.traffic.cells import is_benign_flag, is_benign_name, key, name_of, to_names, to_numbers
 from fedids.traffic.header import tidy_names
 from fedids.traffic.schema import ATTACK, Schema
@@ -34,12 +33,6 @@ def conform(frame: pl.DataFrame, schema: Schema, source: str) -> pl.DataFrame:
 def to_categories(column: pl.Series) -> pl.Series:
     """Cells as a schema lists category values."""
     return to_names(column, str.lower)
-
-
-def listed(names: Sequence[str], most: int = 8) -> str:
-    """Names for a message, cut short if they are many."""
-    shown = ", ".join(repr(name[:60]) for name in names[:most])
-    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
 def _classes(labels: pl.Series, schema: Schema) -> pl.Series:

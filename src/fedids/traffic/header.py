@@ -78,7 +78,9 @@ def tidy_names(cells: list[str], source: str) -> tuple[str, ...]:
         raise FedidsError(f"{source} has {len(cells):,} columns; the limit is {MAX_COLUMNS:,}. Keep those you need.")
     names: dict[str, str] = {}
     for position, cell in enumerate(cells):
-        name = stem = " ".join(re.sub(r"\ufeff|_duplicated_\d+$", "", cell).split()) or f"{UNNAMED}{position}"
+        name = " ".join(re.sub(r"\ufeff|_duplicated_\d+$", "", cell).split()) or f"{UNNAMED}{position}"
+        # Polars takes these for patterns. Names are compared without underscores, so it is the same name still.
+        name = stem = f"_{name}" if re.fullmatch(r"\*|\^.*\$", name) else name
         repeats = 0
         while key(name) in names:
             repeats += 1

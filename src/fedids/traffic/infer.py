@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import polars as pl
 
 from fedids.errors import FedidsError
+from fedids.text import listed
 from fedids.traffic.cells import is_benign_flag, is_benign_name, key, name_of, to_names
-from fedids.traffic.conform import listed, to_categories
+from fedids.traffic.conform import to_categories
 from fedids.traffic.leaks import leak
 from fedids.traffic.schema import Column, Schema
 from fedids.traffic.tables import typed

@@ -33,6 +33,7 @@ _ZEEK_FIELDS = {
 _ZEEK_FIELDS |= {name.replace(".", "_"): field for name, field in _ZEEK_FIELDS.items()}
 _OWN_FIELDS = {name: name for name in FLOW_COLUMNS}
 _NEEDED = ("start", "src_ip", "src_port", "dst_ip", "dst_port", "protocol", "duration_s", *COUNTS)
+_FLAGS = ({"history"}, {"conn_state"}, {"src_flags", "dst_flags"})
 _ZEEK_JSON: tuple[str, ...] = (*_NEEDED, "history", "conn_state", "label", "detail")
 _EVE = (*_NEEDED[:6], *COUNTS, "end", "link_bytes", "src_hex_flags", "dst_hex_flags")
 _HEADER = re.compile(r"(?i)\b(id[._]orig_h|src_ip_bytes)\b")
@@ -152,7 +153,13 @@ class LogParser:
         fields = pl.DataFrame({name: cells.list.get(place, null_on_oob=True) for name, place in self._places.items()})
         if dialect.separator == ";":  # as spreadsheets save it where the decimal mark is a comma
             fields = fields.with_columns(pl.col("start", "duration_s").str.replace(",", "."))
-        return to_flows(fields, self.skipped)
+        flows = to_flows(fields, self.skipped)
+        if not any(names <= self._places.keys() for names in _FLAGS) and (flows["protocol"] == "tcp").any():
+            raise FedidsError(
+                f"{self._name} does not say how its TCP connections went, so all would look cut off. "
+                "Add Zeek's conn_state or history, or src_flags and dst_flags."
+            )
+        return flows
 
     def _read_json(self, lines: pl.Series) -> list[pl.DataFrame]:
         rows = (row for line in lines if (row := self._json_row(line)))

@@ -4,6 +4,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Literal, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
 
 from fedids.errors import FedidsError, first_problem
@@ -76,6 +78,11 @@ class Schema(BaseModel):
     @property
     def categories(self) -> tuple[Column, ...]:
         return tuple(column for column in self.columns if column.kind == "category")
+
+    @property
+    def is_benign(self) -> NDArray[np.bool_]:
+        """For each class."""
+        return np.array([name in self.benign for name in self.classes])
 
     def binary(self) -> Self:
         """The same columns with two classes: benign, and attack for everything else."""

@@ -6,7 +6,6 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from os import PathLike
 from pathlib import Path
 from threading import Event
 from typing import Protocol
@@ -22,6 +21,7 @@ from fedids.detection.model import model_path
 from fedids.detection.sensor.health import REPORT_S, Health, Vitals
 from fedids.detection.sensor.reloading import Reloading
 from fedids.errors import FedidsError
+from fedids.files import File
 from fedids.traffic.conform import conform
 from fedids.traffic.context import Context
 from fedids.traffic.flow_features import with_features
@@ -29,7 +29,6 @@ from fedids.traffic.flows import FLOW_COLUMNS, for_print
 from fedids.traffic.inputs import read_batches
 from fedids.traffic.schema import ATTACK, FLOWS
 
-File = str | PathLike[str]
 _log = logging.getLogger(__name__)
 
 

@@ -121,7 +121,7 @@ class _View:
         features = site.features(part, rule.encoder)
         margins = rule.margins(setup.learner.logits(setup.weights(state), features))
         unlabelled = labels == UNLABELLED
-        normal = np.isin(labels, [schema.classes.index(name) for name in schema.benign])
+        normal = np.isin(labels, np.flatnonzero(schema.is_benign))
         passed = unlabelled & (margins <= 0)
         normal[passed] = _trim(setup, state).keeps(features[passed, : len(schema.numbers)])
         return _View(features, margins, unlabelled, normal)

@@ -1,4 +1,7 @@
-"""The two papers' recipes, from a table to a detector."""
+"""The built-in recipes, from a table to a detector."""
+
+import subprocess
+import sys
 
 import numpy as np
 import polars as pl
@@ -43,3 +46,11 @@ def test_fldid_learns_two_classes_or_many(table, tmp_path, classes, count):
     run = train(table, tmp_path, "fldid", {"data.classes": classes, "training.batch": 32, "training.epochs": 3})
     assert len(run.metrics["classes"]) == count
     assert run.metrics["accuracy"] > 0.9
+
+
+def test_the_default_recipe_trains_without_importing_pytorch(table, tmp_path):
+    table.write_csv(tmp_path / "rows.csv")
+    script = (
+        "import sys, fedids; fedids.train('rows.csv', 'run', rounds=1, workers=1); exit('torch' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
