@@ -13,10 +13,9 @@ from tempfile import TemporaryDirectory
 import polars as pl
 from measure import command, score, show
 from paper_tables import main
+from withheld import validation_split
 
 import fedids
-from fedids.datasets.fetch import locate
-from fedids.datasets.known import KNOWN
 from fedids.report.noise import Difference
 
 SEEDS = range(3)
@@ -31,14 +30,6 @@ WEIGHTED = {
     "F1": ["weighted_f1"],
 }
 
-# KDDTest+ holds kinds of attack that training lacks. So that validation does too, each seed withholds some.
-WITHHELD = [
-    ["smurf", "back", "satan", "guess_passwd"],
-    ["teardrop", "pod", "ipsweep", "warezmaster"],
-    ["land", "nmap", "portsweep", "warezclient"],
-]
-VALIDATION_ROWS, ROWS_PER_WITHHELD_KIND = 6903, 300
-
 
 def train(data, recipe, device, test=None):
     with TemporaryDirectory() as folder:
@@ -52,10 +43,7 @@ def on_test_rows(recipe, device):
 
 def on_validation_rows(recipe, device):
     """Train and score within KDDTrain+."""
-    rows = fedids.read(locate(KNOWN["nsl-kdd"], None)[0]).sample(fraction=1, shuffle=True, seed=recipe.seed)
-    withheld = pl.col("label").is_in(WITHHELD[recipe.seed])
-    new = rows.filter(withheld & (pl.int_range(pl.len()).over("label") < ROWS_PER_WITHHELD_KIND))
-    known, training = rows.filter(~withheld)[:VALIDATION_ROWS], rows.filter(~withheld)[VALIDATION_ROWS:]
+    training, known, new = validation_split(recipe.seed)
     metrics, detector = train(training, recipe, device, test=pl.concat([known, new]))
     return {"all": metrics, "known": detector.evaluate(known), "new": detector.evaluate(new)}
 

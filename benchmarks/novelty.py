@@ -1,6 +1,6 @@
 """Novel attacks, the false-alarm budget and the label situations on tables: the default recipe, 10 sites, seeds 0 to 4.
 
-    python benchmarks/novelty.py [nsl-kdd] [withheld] [budget] [labels] [unlabelled]
+    python benchmarks/novelty.py [nsl-kdd] [withheld] [budget] [labels] [unlabelled] [choices]
 
 Results are kept under results/novelty; delete that folder after changing the code.
 """
@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 from measure import RESULTS, run_parts, score, show, spread
+from withheld import validation_split
 
 import fedids
 from fedids.datasets.fetch import locate
@@ -185,5 +186,24 @@ def unlabelled():
     show(["data", "attacks", *caught, "false alarms: clean", "5%"], rows)
 
 
+@kept
+def on_validation_rows(steps, weight_decay, seed):
+    training, known, new = validation_split(seed)
+    settings = {"training.steps": steps, "training.weight_decay": weight_decay, "data.coordinator_rows": 50_000}
+    with tempfile.TemporaryDirectory() as folder:
+        run = fedids.train(training, folder, test=known, settings=settings, seed=seed, privacy="none", workers=1)
+        return {"known": run.metrics, "new": run.detector.evaluate(new)}
+
+
+def choices():
+    """Labels at the coordinator only, where it takes four times `training.steps`. Seeds 10 to 21, within KDDTrain+."""
+    paths = [("known", "accuracy"), ("known", "macro_f1"), ("new", *CAUGHT), ("new", "accuracy")]
+    rows = []
+    for steps, weight_decay in ((10, 0), (10, 3e-4), (40, 0), (40, 3e-4)):
+        runs = [on_validation_rows(steps, weight_decay, seed) for seed in range(10, 22)]
+        rows.append([4 * steps, weight_decay, *(score(runs, *path, decimals=1) for path in paths)])
+    show(["steps", "weight decay", "known kinds: accuracy", "macro-F1", "withheld kinds: caught", "named right"], rows)
+
+
 logging.disable(logging.WARNING)
-run_parts(nsl_kdd, withheld, budget, labels, unlabelled)
+run_parts(nsl_kdd, withheld, budget, labels, unlabelled, choices)

@@ -212,6 +212,13 @@ def test_coordinator_rows_are_the_only_labels(tmp_path):
         quick_train(TABLE, tmp_path / "more", coordinator_rows=481)
 
 
+@pytest.mark.parametrize(("sites_have_labels", "batches"), [(False, 4 * 5), (True, 5 + 5)])
+def test_a_coordinator_takes_more_steps_only_if_it_holds_every_label(tmp_path, sites_have_labels, batches):
+    site = TABLE if sites_have_labels else TABLE.drop("label")
+    quick_train({"a": site}, tmp_path, {"training.steps": 5, "training.batch": 8}, coordinator_data=TABLE, rounds=1)
+    assert Checkpoint.load(tmp_path / "checkpoint.safetensors").state["curves"][0, 0, 0] == 8 * batches
+
+
 def test_batch_norm_statistics_of_the_fleet_are_the_pooled_ones(tmp_path):
     def network(width, classes):
         return torch.nn.Sequential(torch.nn.BatchNorm1d(width, momentum=1.0), torch.nn.Linear(width, classes))

@@ -50,7 +50,5 @@ def test_fldid_learns_two_classes_or_many(table, tmp_path, classes, count):
 
 def test_the_default_recipe_trains_without_importing_pytorch(table, tmp_path):
     table.write_csv(tmp_path / "rows.csv")
-    script = (
-        "import sys, fedids; fedids.train('rows.csv', 'run', rounds=1, workers=1); exit('torch' in sys.modules)"
-    )
+    script = "import sys, fedids; fedids.train('rows.csv', 'run', rounds=1, workers=1); exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

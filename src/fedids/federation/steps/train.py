@@ -20,6 +20,7 @@ MAX_CHANGE = 32.0
 """A site's weighted change to a weight is clipped to this, so that it fits a lane of the sum."""
 VELOCITY = "velocity"
 """The part of the state that only `advance` reads, so that sites need not be sent it."""
+_LONE_WORK = 4
 _MAX_LOSS = 100.0
 _NO_TALLY = np.zeros(3)
 
@@ -51,7 +52,7 @@ class TrainStep:
         share = self._share(state, site)
         if not share or (site is self.setup.coordinator_data and recipe.coordinator):
             return None
-        trained, tally = self._train(state, site, recipe.training, seed)
+        trained, tally = self._train(state, site, self._training(state, site), seed)
         changes = {name: np.subtract(trained[name], state[name], dtype=np.float64) for name in trained}
         changes["parameters"] = changes["parameters"][: self.setup.learner.trained_size(recipe.training)]
         # A fleet's variance is the mean of the sites' variances plus the variance of their means.
@@ -85,6 +86,13 @@ class TrainStep:
         if share and recipe.averaging.weighting == "equal":
             share = 1 / state["parties"].item()
         return min(float(share), 1.0)
+
+    def _training(self, state: State, site: SiteData) -> Training:
+        """A coordinator that holds every label has no site to share the work with, and takes more steps."""
+        training = self.setup.recipe.training
+        if site is self.setup.coordinator_data and np.sum(site.fit.labels >= 0) == state["class_rows"].sum():
+            return training.model_copy(update={"steps": _LONE_WORK * training.steps})
+        return training
 
     def _class_weights(self, state: State) -> NDArray[Any]:
         """The weight of a row of each class; the fleet's labelled rows weigh 1 in all."""
