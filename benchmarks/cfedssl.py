@@ -80,7 +80,7 @@ def keep(share):
 
 
 def choices(run_all, *changes):
-    """Settings on which the paper is silent. The recipe is the contrastive row that does best on all rows."""
+    """Settings on which the paper is silent. The recipe does best on all rows, with many labels and few together."""
     recipes = {}
     for scaling in ("min-max", "log-standard"):
         shared = {"features.scaling": scaling, "data.validation": 0}
