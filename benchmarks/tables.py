@@ -41,7 +41,8 @@ def trained(name: str, scratch: Path) -> tuple[pl.DataFrame, pl.DataFrame, pl.Da
     table = read_table(locate(known)[0]).with_columns(pl.col(known.label).replace(classes))
     kept, held = hold_out(table[known.label].rank("dense").to_numpy(), 0.2, seed=0)
     if not (scratch / name).exists():
-        fedids.train(table[kept], scratch / name, test=table[held], privacy="none", workers=1)
+        for folder, settings in {name: {}, f"{name}-classifier": {"novelty": False}}.items():
+            fedids.train(table[kept], scratch / folder, test=table[held], settings=settings, privacy="none")
     return table, table[kept], table[held]
 
 
@@ -64,9 +65,10 @@ def compare(name: str, scratch: Path) -> None:
     peer = lightgbm.LGBMClassifier(reg_lambda=1, verbose=-1).fit(
         features("kept"), parts["kept"][known.label].to_numpy()
     )
-    detector = fedids.Detector.load(scratch / name)
+    detector, classifier = (fedids.Detector.load(scratch / folder) for folder in (name, f"{name}-classifier"))
     sides = {
         "pandas and LightGBM": lambda part: peer.predict(features(part)),
+        "classifier alone": lambda part: pl.concat(classifier.scan(scratch / f"{part}.csv", reasons=False))["class"],
         "fedids": lambda part: pl.concat(detector.scan(scratch / f"{part}.csv", reasons=False))["class"],
         "fedids with reasons": lambda part: pl.concat(detector.scan(scratch / f"{part}.csv"))["class"],
     }

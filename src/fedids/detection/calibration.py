@@ -63,12 +63,12 @@ def _refit(rule: Rule, features: Matrix, logits: Matrix, left_out: NDArray[np.bo
         log.warning(warning)
     # A table may be sorted by kind, while flows are in order of time.
     kept = kept if schema.name == FLOWS else np.random.default_rng(0).permutation(kept)
-    stretches = np.array_split(features[kept], _STRETCHES)
-    moments = [measure_moments(stretch, schema) for stretch in stretches]
+    stretches = np.array_split(kept, _STRETCHES)
+    moments = [measure_moments(features[stretch], schema) for stretch in stretches]
     inherited = [rule.baseline.as_moments(_INHERITED_ROWS)] if rule.baseline else []
     total = {name: np.sum([own[name] for own in moments + inherited], axis=0) for name in moments[0]}
     others = (Baseline.fit({name: total[name] - own[name] for name in own}, schema) for own in moments)
-    distances = np.concatenate([other.distances(stretch) for other, stretch in zip(others, stretches, strict=True)])
+    distances = np.concatenate([other.distances(features[rows]) for other, rows in zip(others, stretches, strict=True)])
 
     margins = rule.margins(logits[kept])
     margin_threshold = max(rule.margin_threshold, budget.for_classifier(budget.histogram(margins), rate))

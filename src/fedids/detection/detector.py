@@ -105,8 +105,9 @@ class Detector:
             for batch, rows in _read(item, self.schema, context, exclusions):
                 judged.append(self._judged(batch, rows))
                 features.append(self.model.encode(rows))
-        frame = pl.concat(judged, how="diagonal_relaxed")
-        return type(self)(calibrate(self.model, frame, np.concatenate(features), flagged, rate))
+        matrix = np.concatenate(features)
+        features.clear()
+        return type(self)(calibrate(self.model, pl.concat(judged, how="diagonal_relaxed"), matrix, flagged, rate))
 
     def save(self, path: File, *, overwrite: bool = False) -> None:
         """Write the model file in one step, so that a running detector never reads half of it."""

@@ -23,7 +23,9 @@ _STEADY_MINUTES = 30
 
 def burst_hosts(flows: pl.DataFrame) -> pl.Series:
     """For each failed flow of a burst, from its very first, the scanner or the flooded host; null for other flows."""
-    flows = as_sent(flows).with_row_index("row").with_columns(time_s=due_ms() // 1000).sort("time_s")
+    needed = "src_ip", "dst_ip", "protocol", "src_peers_10m", "src_ports_10m", "src_failed_10m", "dst_failed_1m"
+    flows = as_sent(flows).select(*needed, failed=is_failed(), time_s=due_ms() // 1000)
+    flows = flows.with_row_index("row").sort("time_s")
     targets = pl.max_horizontal("src_peers_10m", "src_ports_10m")
     scans = flows.filter(targets >= _SCAN_TARGETS, 2 * pl.col("src_failed_10m") >= targets)
     # A host that gets unanswered flows all day long is a broadcast address or a collector of logs.
@@ -39,7 +41,7 @@ def burst_hosts(flows: pl.DataFrame) -> pl.Series:
             tolerance=WINDOWS_S["10m"],
             check_sortedness=False,
         )
-    return flows.sort("row").select(pl.when(is_failed()).then(pl.coalesce("burst_src_ip", "burst_dst_ip"))).to_series()
+    return flows.sort("row").select(pl.when("failed").then(pl.coalesce("burst_src_ip", "burst_dst_ip"))).to_series()
 
 
 def without_bursts(flows: pl.DataFrame, label: str | None, source: str) -> pl.DataFrame:

@@ -20,6 +20,7 @@ MAX_CHANGE = 32.0
 """A site's weighted change to a weight is clipped to this, so that it fits a lane of the sum."""
 VELOCITY = "velocity"
 """The part of the state that only `advance` reads, so that sites need not be sent it."""
+_CURVE_ROWS = 2048
 _LONE_WORK = 4
 _MAX_LOSS = 100.0
 _NO_TALLY = np.zeros(3)
@@ -110,10 +111,12 @@ class TrainStep:
         return trained.weights, _tally(trained.seen, trained.loss_sum, trained.correct)
 
     def _validate(self, state: State, site: SiteData) -> NDArray[Any]:
-        """How the weights that the round began with do on the site's held rows."""
+        """How the weights that the round began with do on the site's held rows, or on an even sample of them."""
         if not (site.held.labels >= 0).any():
             return _NO_TALLY
-        features, labels = _labelled(site.features("held", self.setup.encoder(state)), site.held.labels)
+        some = np.flatnonzero(site.held.labels >= 0)
+        some = some[:: math.ceil(len(some) / _CURVE_ROWS)]
+        features, labels = site.features("held", self.setup.encoder(state))[some], site.held.labels[some]
         return _tally(len(labels), *judge(self.setup.learner.logits(self.setup.weights(state), features), labels))
 
     def _rate_scale(self) -> float:
