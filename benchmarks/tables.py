@@ -1,6 +1,6 @@
 """What tables cost: file to verdicts beside pandas and LightGBM, and peak memory as files grow.
 
-    python benchmarks/tables.py [speed] [x-iiotid] [csv] [csv.gz] [parquet]
+    python benchmarks/tables.py [speed] [csv] [csv.gz] [parquet]
 
 Needs Linux, the known sets, and about 3 GB of scratch space. Peak memory is that of the whole command.
 """
@@ -93,27 +93,7 @@ def memory(scratch: Path, suffix: str) -> None:
     path.unlink()
 
 
-def x_iiotid(scratch: Path) -> None:
-    """The sample's rows drawn up to the whole set's number, with the faults that are reported of the whole set."""
-    known, random, path = KNOWN["x-iiotid"], np.random.default_rng(0), scratch / "x-iiotid.csv"
-    table = pl.read_csv(locate(known)[0], infer_schema=False, n_rows=2000)
-    table = table.sample(known.training.rows, with_replacement=True, seed=0)
-    faults = {
-        "Des_port": "?",
-        "Duration": "?",
-        "Avg_user_time": "excel",
-        "Scr_ip_bytes": "excel",
-        "is_syn_only": "True",
-    }
-    table.with_columns(
-        *(table[name].scatter(np.sort(random.choice(table.height, 200)), cell) for name, cell in faults.items()),
-        Date=pl.when(pl.col("class1") != "RDOS").then("Date"),
-    ).write_csv(path)
-    print(f"{table.height:,} rows, {path.stat().st_size / 1e6:.0f} MB; one round of training:", end=" ")
-    print(command("train", path, "--rounds", 1, "--workers", 1, "--out", scratch / "x-iiotid"))
-
-
-BENCHMARKS = {"speed": speed, "x-iiotid": x_iiotid}
+BENCHMARKS = {"speed": speed}
 BENCHMARKS |= {suffix: partial(memory, suffix=suffix) for suffix in ("csv", "csv.gz", "parquet")}
 
 with tempfile.TemporaryDirectory() as folder:

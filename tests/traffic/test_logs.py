@@ -182,3 +182,24 @@ def test_a_log_that_hides_how_tcp_connections_went_is_refused():
     assert parse(RECORDS[1:]).rows() == ROWS[1:]
     with pytest.raises(FedidsError, match=r"cut\.log does not say how its TCP connections went.*conn_state"):
         parse(RECORDS)
+
+
+@pytest.mark.parametrize(
+    ("cell", "read"),
+    [
+        *((cell, [1138]) for cell in ("1.138", "1,138", "1\u00a0138", "1138.0", "1.138e3")),
+        ("1.000.000", [10**6]),
+        ("1.000", []),
+        ("11.38", []),
+    ],
+)
+def test_a_count_with_its_thousands_marked_is_read_whole_or_skipped(cell, read):
+    parser = LogParser("log")
+    assert parser.parse(tsv([[*RECORDS[0][:11], cell, *RECORDS[0][12:]]]).encode())["src_ip_bytes"].to_list() == read
+    assert parser.skipped.total() == 1 - len(read)
+
+
+def test_a_record_without_a_protocol_is_skipped():
+    parser = LogParser("log")
+    assert parser.parse(tsv([[*RECORDS[0][:6], "", *RECORDS[0][7:]], RECORDS[1]]).encode()).rows() == ROWS[1:]
+    assert parser.skipped == {"with no protocol": 1}

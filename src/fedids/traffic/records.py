@@ -13,6 +13,7 @@ FIELDS = (*FLOW_COLUMNS, "end", "history", "conn_state", "detail", "link_bytes",
 """The flow table's columns, and what Zeek or Suricata give in place of some."""
 
 _UNSET = ("", "-", "(empty)")
+_GROUPED = r"^[1-9]\d{0,2}([.,'\u2019\s]\d{3})+$"
 _PROTOCOLS = {"tcp": ("tcp", "6"), "udp": ("udp", "17"), "icmp": ("icmp", "1", "icmp6", "ipv6-icmp", "icmpv6", "58")}
 _PLAIN_LABELS = {
     **dict.fromkeys(("benign", "normal", "0", "false"), BENIGN),
@@ -30,7 +31,7 @@ def to_flows(fields: pl.DataFrame, skipped: Counter[str]) -> pl.DataFrame:
     absent = {name: pl.lit(None, pl.String) for name in FIELDS if name not in fields.columns}
     fields = fields.with_columns(pl.all().str.strip_chars(), **absent)
     start, end = _seconds(fields["start"]), _seconds(fields["end"])
-    numbers = {name: _number(pl.col(name)) for name in ("src_port", "dst_port", *COUNTS)}
+    numbers = {name: _whole(fields[name]) for name in ("src_port", "dst_port", *COUNTS)}
     for side in ("src", "dst"):
         framing = numbers[f"{side}_packets"] * _number(pl.col("link_bytes")).fill_null(0)
         size = numbers[f"{side}_ip_bytes"]
@@ -40,7 +41,7 @@ def to_flows(fields: pl.DataFrame, skipped: Counter[str]) -> pl.DataFrame:
         start=start,
         src_ip=respell(fields["src_ip"]),
         dst_ip=respell(fields["dst_ip"]),
-        protocol=pl.col("protocol").str.to_lowercase().replace_strict(protocols, default="other"),
+        protocol=pl.col("protocol").str.to_lowercase().replace_strict({"": None, **protocols}, default="other"),
         duration_s=pl.coalesce((end - start).clip(0), _number(pl.col("duration_s"))).round(6),
         continued=pl.col("continued").str.to_lowercase().is_in(["true", "1"]).fill_null(False),
         label=_label(),
@@ -53,6 +54,7 @@ def to_flows(fields: pl.DataFrame, skipped: Counter[str]) -> pl.DataFrame:
     for cause, is_sound in {
         "with an unreadable time": pl.col("start").is_between(0, LAST_TIME),
         "with an unreadable address": pl.col("src_ip").is_not_null() & pl.col("dst_ip").is_not_null(),
+        "with no protocol": pl.col("protocol").is_not_null(),
         "with an unreadable port": pl.all_horizontal(pl.col("src_port", "dst_port").is_between(0, 0xFFFF)),
         "with a missing or unreadable count": pl.all_horizontal(pl.col("duration_s", *COUNTS).is_between(0, 2**53)),
     }.items():
@@ -64,6 +66,15 @@ def to_flows(fields: pl.DataFrame, skipped: Counter[str]) -> pl.DataFrame:
 
 def _number(text: pl.Expr) -> pl.Expr:
     return pl.when(text.is_in(_UNSET)).then(0.0).otherwise(text.cast(pl.Float64, strict=False))
+
+
+def _whole(text: pl.Series) -> pl.Expr:
+    """A count has no decimals, so marks within it group thousands. Only `1.000` could be either, and is unreadable."""
+    if text.cast(pl.Int64, strict=False).count() == text.count():
+        return pl.col(text.name).cast(pl.Float64)
+    cell = pl.col(text.name)
+    number = _number(pl.when(cell.str.contains(_GROUPED)).then(cell.str.replace_all(r"\D", "")).otherwise(cell))
+    return pl.when((number % 1 == 0) & ~cell.str.contains(r"^[1-9]\d{0,2}\.000$")).then(number)
 
 
 def _seconds(text: pl.Series) -> pl.Series:
