@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 .PHONY: demo test drills lint bench
 
-demo: .venv/train
+demo: .venv/mlp
 	$(BIN)/fedids demo
 
 test: .venv/dev
@@ -21,7 +21,7 @@ lint: .venv/dev
 bench: .venv/bench
 
 # .venv/EXTRA marks that the package is installed with that extra.
-.venv/train .venv/dev .venv/bench: .venv/%: pyproject.toml constraints.txt
+.venv/mlp .venv/dev .venv/bench: .venv/%: pyproject.toml constraints.txt
 	test -d .venv || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[$*]"
 	touch $@

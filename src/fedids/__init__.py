@@ -3,8 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fedids.api import Run, design_contracts, needs_extra, read, train
-from fedids.errors import FedidsError
+from fedids.api import Run, design_contracts, read, train
+from fedids.errors import FedidsError, needs_extra
 
 if TYPE_CHECKING:
     from fedids.detection.detector import Detector

@@ -1,13 +1,12 @@
 """The Python API. The heavy parts are imported when they are first used, so that detection never loads them."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fedids.errors import FedidsError
+from fedids.errors import needs_extra
 from fedids.files import File
 from fedids.progress import Progress
 
@@ -131,13 +130,3 @@ def design_contracts(
 
     terms = Terms.of(value=value, reward_cost=reward_cost, effort_cost=effort_cost, budget=budget, price=price)
     return design(read_types(types), terms)
-
-
-@contextmanager
-def needs_extra(extra: str) -> Iterator[None]:
-    """Turn a failed import into advice on what to install."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        advice = f"In the source folder, run pip install '.[{extra}]'."
-        raise FedidsError(f"This needs {error.name}, which comes with the {extra} extra. {advice}") from error

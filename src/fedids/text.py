@@ -1,4 +1,4 @@
-"""Keeping text from users and from traffic inert in terminals and spreadsheets."""
+"""Text for people: lists and shares in messages, and whatever comes from users or traffic made inert."""
 
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING

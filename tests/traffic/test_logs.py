@@ -182,24 +182,29 @@ def test_a_log_that_hides_how_tcp_connections_went_is_refused():
     assert parse(RECORDS[1:]).rows() == ROWS[1:]
     with pytest.raises(FedidsError, match=r"cut\.log does not say how its TCP connections went.*conn_state"):
         parse(RECORDS)
+    with pytest.raises(FedidsError, match="how its TCP connections went"):
+        LogParser("cut.log").parse(as_json([[*RECORDS[0][:8], "-", "-", *RECORDS[0][10:]]]).encode())
 
 
 @pytest.mark.parametrize(
-    ("cell", "read"),
+    ("duration", "cell", "read"),
     [
-        *((cell, [1138]) for cell in ("1.138", "1,138", "1\u00a0138", "1138.0", "1.138e3")),
-        ("1.000.000", [10**6]),
-        ("1.000", []),
-        ("11.38", []),
+        *(("1.5", cell, [1138]) for cell in ("1,138", "1\u00a0138", "1138.000", "1.138e3")),
+        *(("1,5", cell, [1138]) for cell in ("1.138", "1 138", "1138,000")),
+        ("1.5", "1.000", [1]),
+        ("1,5", "1.000", [1000]),
+        ("1.5", "1.138", []),
     ],
 )
-def test_a_count_with_its_thousands_marked_is_read_whole_or_skipped(cell, read):
+def test_a_count_with_its_thousands_marked_is_read_whole_or_skipped(duration, cell, read):
+    record = dict(zip(FIELDS, RECORDS[0], strict=True)) | {"duration": duration, "orig_ip_bytes": cell}
     parser = LogParser("log")
-    assert parser.parse(tsv([[*RECORDS[0][:11], cell, *RECORDS[0][12:]]]).encode())["src_ip_bytes"].to_list() == read
+    assert parser.parse(lines([FIELDS, record.values()], ";").encode())["src_ip_bytes"].to_list() == read
     assert parser.skipped.total() == 1 - len(read)
 
 
-def test_a_record_without_a_protocol_is_skipped():
+@pytest.mark.parametrize("protocol", ["", "-"])
+def test_a_record_without_a_protocol_is_skipped(protocol):
     parser = LogParser("log")
-    assert parser.parse(tsv([[*RECORDS[0][:6], "", *RECORDS[0][7:]], RECORDS[1]]).encode()).rows() == ROWS[1:]
+    assert parser.parse(tsv([[*RECORDS[0][:6], protocol, *RECORDS[0][7:]], RECORDS[1]]).encode()).rows() == ROWS[1:]
     assert parser.skipped == {"with no protocol": 1}

@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from fedids.api import needs_extra
 from fedids.cli import options
 from fedids.cli.console import print_table, progress_bar, stdout
 from fedids.cli.run_options import for_api, takes_run_options
 from fedids.cli.summary import print_audit
-from fedids.errors import FedidsError
+from fedids.errors import FedidsError, needs_extra
 from fedids.text import printable
 
 if TYPE_CHECKING:

@@ -10,6 +10,7 @@ from typer import Option
 from fedids import api
 from fedids.cli.console import progress_bar, stdout
 from fedids.cli.detect import print_incidents
+from fedids.errors import needs_extra
 from fedids.text import printable
 
 _SEED = 0
@@ -21,6 +22,8 @@ def demo(
     ] = Path("fedids-demo"),
 ) -> None:
     """Train on a made-up fleet and find the attacks in its next day, offline."""
+    with needs_extra("mlp"):  # before anything is written
+        import fedids.federation.local_run  # noqa: F401
     from fedids.datasets.synthetic import write_fleet
     from fedids.detection.sensor.sensor import Sensor
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn
 
 from typer import Argument, Option, Typer
 
-from fedids.api import Run, needs_extra
+from fedids.api import Run
 from fedids.cli import options
 from fedids.cli.console import print_table, progress_bar, stderr, stdout
 from fedids.cli.summary import print_run
-from fedids.errors import FedidsError
+from fedids.errors import FedidsError, needs_extra
 from fedids.text import printable
 
 if TYPE_CHECKING:

@@ -19,9 +19,9 @@ def run_until_replaced(path: Path, role: str, serve: Callable[[Kit], None]) -> N
     kit.claim()
     loaded = kit.issued()
     tls_context(kit)
-    one_thread()
-    tasks = [_in_background(lambda: serve(kit)), _in_background(lambda: kit.await_replacement(loaded))]
-    wait(tasks, return_when=FIRST_COMPLETED).done.pop().result()
+    with one_thread:
+        tasks = [_in_background(lambda: serve(kit)), _in_background(lambda: kit.await_replacement(loaded))]
+        wait(tasks, return_when=FIRST_COMPLETED).done.pop().result()
 
 
 def _in_background(work: Callable[[], None]) -> Future[None]:

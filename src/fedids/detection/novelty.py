@@ -104,13 +104,13 @@ class Baseline:
         return _moments(rows, rows * mean, rows * (colouring.T @ colouring + np.outer(mean, mean)))
 
     def distances(self, features: Matrix) -> Matrix:
-        with one_thread():
+        with one_thread:
             squares: Matrix = np.concatenate([self._squares(block) for block in self._departures(features)])
         return np.sqrt(squares)
 
     def shares(self, features: Matrix) -> Matrix:
         """What each feature adds to a row's squared distance [rows, width]."""
-        with one_thread():
+        with one_thread:
             return np.concatenate([block * (block @ self._precision) for block in self._departures(features)])
 
     def _departures(self, features: Matrix) -> Iterator[Matrix]:

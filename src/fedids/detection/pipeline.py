@@ -18,8 +18,7 @@ def overlapped(work: Callable[[Batch], Result], batches: Iterable[Batch]) -> Ite
     """`map`, in order and with few batches in memory. Results from before a fault in the input still come."""
     pending: deque[Future[Result]] = deque()
     fault = None
-    # The limit belongs to the whole process, so it is held here, or one thread would lift it for the other.
-    with one_thread(), ThreadPoolExecutor(_THREADS) as pool:
+    with one_thread, ThreadPoolExecutor(_THREADS) as pool:
         try:
             for batch in batches:
                 pending.append(pool.submit(work, batch))

@@ -50,11 +50,11 @@ class LocalFleet:
         return replies
 
     def __enter__(self) -> Self:
-        self._limits = one_thread()
+        one_thread.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._limits.restore_original_limits()
+        one_thread.__exit__()
         for worker in self._workers:
             worker.process.terminate()
             worker.process.join()
@@ -74,10 +74,9 @@ class _Worker:
 
 def _serve(pipe: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    with suppress(EOFError, ConnectionError):
+    with one_thread, suppress(EOFError, ConnectionError):
         handlers, warm_up = cloudpickle.loads(pipe.recv_bytes())
-        one_thread()
-        with suppress(FedidsError):  # the coordinator meets the same, and says it
+        with suppress(Exception):  # the coordinator meets the same, and says it
             warm_up()
         while True:
             # One by one, since a pipe takes time that grows faster than a message's length.

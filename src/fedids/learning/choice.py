@@ -1,5 +1,6 @@
 """Which learner a network gets. PyTorch takes seconds to import, so only a run that needs it does."""
 
+from fedids.errors import needs_extra
 from fedids.learning.learner import Learner, NetworkFactory
 from fedids.learning.mlp import MlpLearner
 from fedids.learning.settings import NetworkSettings
@@ -15,7 +16,8 @@ def make_learner(
     mlp = network if isinstance(network, NetworkSettings) and network.kind == "mlp" else None
     if mlp and labelled and device == "cpu":
         return MlpLearner(mlp, width, classes)
-    from fedids.learning.torch_learner import TorchLearner
+    with needs_extra("train"):
+        from fedids.learning.torch_learner import TorchLearner
 
     learner = TorchLearner(network, width, classes, device)
     return MlpLearner(mlp, width, classes, trainer=learner) if mlp else learner

@@ -9,6 +9,7 @@ from fedids.learning.learner import Floats, Labels, Learner, Trained, Weights, j
 from fedids.learning.optimizers import Optimizer
 from fedids.learning.settings import NetworkSettings, Training
 from fedids.learning.spell import Spell
+from fedids.threads import one_thread
 
 if TYPE_CHECKING:
     import onnx
@@ -28,8 +29,6 @@ class MlpLearner:
         self._network, self._width, self._classes, self._trainer = network, width, classes, trainer
         self._shapes = [(after, before) for before, after in pairwise([width, *network.sizes, classes])]
         self._sizes = [after * (before + 1) for after, before in self._shapes]
-        self._gradient = np.empty(sum(self._sizes), np.float32)
-        self._gradients = self._layers(self._gradient)
 
     def initial_weights(self, seed: int) -> Weights:
         """Drawn as PyTorch draws a dense layer's."""
@@ -43,15 +42,16 @@ class MlpLearner:
         if self._trainer:
             return self._trainer.train(weights, features, labels, spell)
         parameters, random = weights["parameters"].copy(), np.random.default_rng(spell.seed)
-        layers = self._layers(parameters)
-        optimizer = Optimizer(parameters, self._gradient, spell.training, spell.rate_scale)
+        gradient = np.empty_like(parameters)
+        layers, gradients = self._layers(parameters), self._layers(gradient)
+        optimizer = Optimizer(parameters, gradient, spell.training, spell.rate_scale)
         seen, loss_sum, correct = 0, 0.0, 0
-        with np.errstate(all="ignore"):  # whoever takes the weights finds what is not finite
+        with one_thread, np.errstate(all="ignore"):  # whoever takes the weights finds what is not finite
             for rows in spell.blocks(len(features), random):
                 truth, logits = labels[rows], np.empty((len(rows), self._classes), np.float32)
                 for batch in spell.batches(len(rows)):
                     *inputs, logits[batch] = self._forward(layers, features.take(rows[batch], axis=0), random)
-                    self._backward(layers, inputs, logits[batch], truth[batch])
+                    self._backward(layers, gradients, inputs, logits[batch], truth[batch])
                     optimizer.step()
                 loss, right = judge(logits, truth)
                 seen, loss_sum, correct = seen + len(rows), loss_sum + loss, correct + right
@@ -93,15 +93,15 @@ class MlpLearner:
             values.append(output)
         return values
 
-    def _backward(self, layers: Layers, inputs: list[Floats], logits: Floats, truth: Labels) -> None:
-        """Overwrite the gradient with that of a batch's mean cross-entropy."""
+    def _backward(self, layers: Layers, gradients: Layers, inputs: list[Floats], logits: Floats, truth: Labels) -> None:
+        """Overwrite the gradients with those of a batch's mean cross-entropy."""
         by_class = logits.T.copy()  # NumPy reduces many short rows slowly
         by_class = np.exp(np.maximum(by_class - by_class.max(axis=0), _LEAST_EXPONENT))
         by_class /= by_class.sum(axis=0)
         by_class[truth, np.arange(len(truth))] -= 1
         error, ones = by_class.T / len(truth), np.ones(len(truth), np.float32)
         for depth in reversed(range(len(layers))):
-            weight_gradient, bias_gradient = self._gradients[depth]
+            weight_gradient, bias_gradient = gradients[depth]
             np.matmul(error.T, inputs[depth], out=weight_gradient)
             np.matmul(ones, error, out=bias_gradient)
             if depth:
@@ -112,7 +112,7 @@ class MlpLearner:
 
     def _apply(self, weights: Weights, features: Floats, depth: int) -> Floats:
         layers, tops = self._layers(weights["parameters"]), range(0, max(len(features), 1), _SCORED_ROWS)
-        with np.errstate(all="ignore"):
+        with one_thread, np.errstate(all="ignore"):
             return np.concatenate([self._forward(layers, features[top : top + _SCORED_ROWS])[depth] for top in tops])
 
 

@@ -2,7 +2,7 @@
 
 import hmac
 from collections.abc import Callable, Mapping
-from multiprocessing.pool import ThreadPool
+from concurrent.futures import ThreadPoolExecutor
 
 from fedids.privacy.keys import Roster
 from fedids.privacy.masks import Channels
@@ -30,8 +30,6 @@ Call = Callable[[Mapping[str, bytes]], dict[str, bytes]]
 
 Requests = Mapping[str, Open | Continuation]
 Fits = Callable[[str, Answer], bool]
-
-_READERS = 2
 
 
 class Exchange:
@@ -67,14 +65,19 @@ class Exchange:
         digests = {key: digest(message) for key, message in packed.items()}
         replies = self._call({site: packed[id(request)] for site, request in requests.items()})
 
-        def read(site: str) -> Answer | str:
+        def read(sites: list[str]) -> dict[str, Answer | str]:
             # A reply is let go once it is read, or a large fleet's vectors would all be in memory twice.
-            return self._read(site, replies.pop(site, None), requests[site].stage, digests[id(requests[site])])
+            return {
+                site: self._read(site, replies.pop(site, None), requests[site].stage, digests[id(requests[site])])
+                for site in sites
+            }
 
-        with ThreadPool(_READERS) as pool:  # hashing and checking signatures need no interpreter lock
-            readings = pool.map(read, requests)
+        with ThreadPoolExecutor(1) as helper:  # hashing and checking signatures need no interpreter lock
+            half = helper.submit(read, [*requests][::2])
+            readings = read([*requests][1::2]) | half.result()
         answers = {}
-        for site, answer in zip(requests, readings, strict=True):
+        for site in requests:
+            answer = readings[site]
             if isinstance(answer, str):
                 self.left_out[site] = answer
             elif not fits(site, answer):

@@ -36,7 +36,7 @@ def draw_atlas(
     if chosen.height < _FEWEST_ROWS:
         return None
     points = embed(rows.take(chosen["index"].to_numpy()))
-    with one_thread():
+    with one_thread:
         places = tsne(points).astype(np.float64)
     x, y = np.round(100 * (places - places.min(axis=0)) / np.ptp(places, axis=0), 1).T
     by_group = chosen.select("group", x=x, y=y, wrong="wrong").rows_by_key("group")

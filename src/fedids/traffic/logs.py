@@ -151,15 +151,20 @@ class LogParser:
     def _read_rows(self, lines: pl.Series, dialect: _Dialect) -> pl.DataFrame:
         cells = dialect.split(lines)
         fields = pl.DataFrame({name: cells.list.get(place, null_on_oob=True) for name, place in self._places.items()})
-        if dialect.separator == ";":  # as spreadsheets save it where the decimal mark is a comma
-            fields = fields.with_columns(pl.col("start", "duration_s").str.replace(",", "."))
+        times, counts = pl.col("start", "duration_s"), pl.col("src_port", "dst_port", *COUNTS)
+        if dialect.separator == ";" and fields.select(pl.any_horizontal(times.str.contains(",").any())).item():
+            # Where a spreadsheet marks decimals with a comma, a point marks thousands.
+            fields = fields.with_columns(times.str.replace(",", "."), counts.str.replace_many({",": ".", ".": ","}))
         flows = to_flows(fields, self.skipped)
         if not any(names <= self._places.keys() for names in _FLAGS) and (flows["protocol"] == "tcp").any():
-            raise FedidsError(
-                f"{self._name} does not say how its TCP connections went, so all would look cut off. "
-                "Add Zeek's conn_state or history, or src_flags and dst_flags."
-            )
+            raise self._no_states()
         return flows
+
+    def _no_states(self) -> FedidsError:
+        return FedidsError(
+            f"{self._name} does not say how its TCP connections went, so all would look cut off. "
+            "Add Zeek's conn_state or history, or src_flags and dst_flags."
+        )
 
     def _read_json(self, lines: pl.Series) -> list[pl.DataFrame]:
         rows = (row for line in lines if (row := self._json_row(line)))
@@ -189,10 +194,13 @@ class LogParser:
     def _zeek_values(self, record: dict[str, Any]) -> list[Any]:
         self._check_path(record.get("_path", "conn"))
         values = {_ZEEK_FIELDS[key]: value for key, value in record.items() if key in _ZEEK_FIELDS}
-        if "conn_state" in values or "src_packets" in values:
+        is_tcp = values.get("protocol") == "tcp"
+        if "conn_state" in values or ("src_packets" in values and ("history" in values or not is_tcp)):
             self._has_connections = True
         elif self._has_connections:
             raise KeyError("conn_state")
+        elif "src_packets" in values:
+            raise self._no_states()
         else:
             raise self._not_conn_log(f"its records hold {', '.join(list(record)[:12])} and no conn_state")
         return [values.get(name) for name in _ZEEK_JSON]

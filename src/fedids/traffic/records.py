@@ -13,8 +13,13 @@ FIELDS = (*FLOW_COLUMNS, "end", "history", "conn_state", "detail", "link_bytes",
 """The flow table's columns, and what Zeek or Suricata give in place of some."""
 
 _UNSET = ("", "-", "(empty)")
-_GROUPED = r"^[1-9]\d{0,2}([.,'\u2019\s]\d{3})+$"
-_PROTOCOLS = {"tcp": ("tcp", "6"), "udp": ("udp", "17"), "icmp": ("icmp", "1", "icmp6", "ipv6-icmp", "icmpv6", "58")}
+_GROUPED = r"^[1-9]\d{0,2}([,'\u2019\s]\d{3})+$"
+_PROTOCOLS: dict[str | None, tuple[str, ...]] = {
+    None: _UNSET,
+    "tcp": ("tcp", "6"),
+    "udp": ("udp", "17"),
+    "icmp": ("icmp", "1", "icmp6", "ipv6-icmp", "icmpv6", "58"),
+}
 _PLAIN_LABELS = {
     **dict.fromkeys(("benign", "normal", "0", "false"), BENIGN),
     **dict.fromkeys(("malicious", "attack", "1", "true"), ATTACK),
@@ -41,7 +46,7 @@ def to_flows(fields: pl.DataFrame, skipped: Counter[str]) -> pl.DataFrame:
         start=start,
         src_ip=respell(fields["src_ip"]),
         dst_ip=respell(fields["dst_ip"]),
-        protocol=pl.col("protocol").str.to_lowercase().replace_strict({"": None, **protocols}, default="other"),
+        protocol=pl.col("protocol").fill_null("").str.to_lowercase().replace_strict(protocols, default="other"),
         duration_s=pl.coalesce((end - start).clip(0), _number(pl.col("duration_s"))).round(6),
         continued=pl.col("continued").str.to_lowercase().is_in(["true", "1"]).fill_null(False),
         label=_label(),
@@ -69,12 +74,12 @@ def _number(text: pl.Expr) -> pl.Expr:
 
 
 def _whole(text: pl.Series) -> pl.Expr:
-    """A count has no decimals, so marks within it group thousands. Only `1.000` could be either, and is unreadable."""
-    if text.cast(pl.Int64, strict=False).count() == text.count():
-        return pl.col(text.name).cast(pl.Float64)
+    """A port or a count, perhaps with its thousands marked; null if it has a fraction."""
     cell = pl.col(text.name)
+    if text.cast(pl.Int64, strict=False).count() == text.count():
+        return cell.cast(pl.Float64)
     number = _number(pl.when(cell.str.contains(_GROUPED)).then(cell.str.replace_all(r"\D", "")).otherwise(cell))
-    return pl.when((number % 1 == 0) & ~cell.str.contains(r"^[1-9]\d{0,2}\.000$")).then(number)
+    return pl.when(number % 1 == 0).then(number)
 
 
 def _seconds(text: pl.Series) -> pl.Series:

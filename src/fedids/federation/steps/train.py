@@ -91,7 +91,8 @@ class TrainStep:
     def _training(self, state: State, site: SiteData) -> Training:
         """A coordinator that holds every label has no site to share the work with, and takes more steps."""
         training = self.setup.recipe.training
-        if site is self.setup.coordinator_data and np.sum(site.fit.labels >= 0) == state["class_rows"].sum():
+        is_teacher = site is self.setup.coordinator_data and training.needs_labels
+        if is_teacher and np.sum(site.fit.labels >= 0) == state["class_rows"].sum():
             return training.model_copy(update={"steps": _LONE_WORK * training.steps})
         return training
 
