@@ -187,22 +187,24 @@ def unlabelled():
 
 
 @kept
-def on_validation_rows(steps, weight_decay, seed):
+def on_validation_rows(labels, rate, tuned, seed):
+    """Untuned, the coordinator takes 40 steps a round, which is four times 10, and the weights do not decay."""
     training, known, new = validation_split(seed)
-    settings = {"training.steps": steps, "training.weight_decay": weight_decay, "data.coordinator_rows": 50_000}
+    settings = {} if tuned else {"training.steps": 10, "training.weight_decay": 0}
+    options = {"coordinator_rows": labels, "false_alarms": rate, "seed": seed, "privacy": "none", "workers": 1}
     with tempfile.TemporaryDirectory() as folder:
-        run = fedids.train(training, folder, test=known, settings=settings, seed=seed, privacy="none", workers=1)
+        run = fedids.train(training, folder, test=known, settings=settings, **options)
         return {"known": run.metrics, "new": run.detector.evaluate(new)}
 
 
 def choices():
-    """Labels at the coordinator only, where it takes four times `training.steps`. Seeds 10 to 21, within KDDTrain+."""
-    paths = [("known", "accuracy"), ("known", "macro_f1"), ("new", *CAUGHT), ("new", "accuracy")]
+    """What weight decay and a lone coordinator's extra steps do, within KDDTrain+, over seeds 10 to 21."""
+    paths = [("known", "accuracy"), ("known", "macro_f1"), ("new", "accuracy")]
     rows = []
-    for steps, weight_decay in ((10, 0), (10, 3e-4), (40, 0), (40, 3e-4)):
-        runs = [on_validation_rows(steps, weight_decay, seed) for seed in range(10, 22)]
-        rows.append([4 * steps, weight_decay, *(score(runs, *path, decimals=1) for path in paths)])
-    show(["steps", "weight decay", "known kinds: accuracy", "macro-F1", "withheld kinds: caught", "named right"], rows)
+    for labels, rate in ((500, 0.03), (50_000, 0.03), (50_000, 0.01)):
+        sides = [[on_validation_rows(labels, rate, tuned, seed) for seed in range(10, 22)] for tuned in (False, True)]
+        rows.append([f"{labels:,}", rate, *(score(runs, *path, decimals=1) for path in paths for runs in sides)])
+    show(["labels", "budget", "accuracy: without", "with", "macro-F1", "with", "withheld kinds", "with"], rows)
 
 
 logging.disable(logging.WARNING)
