@@ -3,7 +3,8 @@
     python benchmarks/training_speed.py [SITES...]
 
 Both sides are timed from each site's rows in memory to trained weights. fedids's time also holds what pfl is spared:
-starting a worker, the profile, encoding, a checkpoint a round, and its messages. pfl gets its best number of threads.
+starting a worker, the profile, encoding, a checkpoint a round, and its messages. Each side's time is the better of two
+turns, for which pfl gets one thread and then all.
 """
 
 import itertools
@@ -78,8 +79,12 @@ def timed(work):
 def race(count):
     recipe = Recipe.load("fedavg").with_settings({"data.sites": count, "privacy": "none", "data.validation": 0})
     holdings = gather(Sources("rt-iot2022"), recipe)
-    with tempfile.TemporaryDirectory() as scratch:
-        finished, ours_s = timed(lambda: run_locally(recipe, holdings, RunFolder(Path(scratch))))
+
+    def with_fedids():
+        with tempfile.TemporaryDirectory() as scratch:
+            return run_locally(recipe, holdings, RunFolder(Path(scratch)))
+
+    finished, ours_s = timed(with_fedids)
     setup, encoder = finished.setup, finished.setup.encoder(finished.state)
     sites = [
         (torch.tensor(encoder.encode(data.fit)), torch.tensor(data.fit.labels)) for data in holdings.sites.values()
@@ -90,6 +95,7 @@ def race(count):
         torch.set_num_threads(threads)
         tries.append(timed(lambda: with_pfl(recipe, sites, len(holdings.schema.classes), first_weights)))
     network, theirs_s = min(tries, key=lambda result: result[1])
+    ours_s = min(ours_s, timed(with_fedids)[1])
 
     test = Rows.from_frame(holdings.test[0], holdings.schema)
     features = encoder.encode(test)
