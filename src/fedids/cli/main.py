@@ -1,5 +1,7 @@
 """The `fedids` command. Command modules import the heavy parts inside their functions, so that help is quick."""
 
+import atexit
+import gc
 import logging
 import sys
 from io import TextIOWrapper
@@ -52,6 +54,9 @@ class _Notes(logging.Handler):
 
 
 def main() -> None:
+    # Looking for garbage among the imports, as they load and again at the exit, takes a tenth of a short command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     log = logging.getLogger("fedids")
