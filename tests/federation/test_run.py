@@ -275,3 +275,10 @@ def test_small_updates_of_a_large_fleet_are_not_rounded_away(tmp_path):
         for sites in (1, 480)
     )
     assert np.abs(large["velocity"] - pooled["velocity"]).max() < 2e-6 < np.abs(pooled["velocity"]).max() / 20
+
+
+def test_a_run_that_cannot_start_leaves_the_one_it_was_to_overwrite(tmp_path):
+    kept = model_bytes(run := quick_train(TABLE, tmp_path))
+    with pytest.raises(FedidsError, match="no device 'tpu'"):
+        quick_train(TABLE, tmp_path, overwrite=True, device="tpu")
+    assert model_bytes(run) == kept

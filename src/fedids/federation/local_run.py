@@ -12,7 +12,7 @@ from typing import NoReturn
 from fedids.errors import FedidsError
 from fedids.federation.checkpoint import Checkpoint, History
 from fedids.federation.coordinator import Coordinator
-from fedids.federation.folder import RunFolder
+from fedids.federation.folder import CHECKPOINT_FILE, RunFolder
 from fedids.federation.holdings import Holdings
 from fedids.federation.local import LocalFleet
 from fedids.federation.plan import Items, Plan, Setup
@@ -61,6 +61,8 @@ def run_locally(
         log.info("Going on after step %d.", stored.step)
         checkpoint = stored
     else:
+        if (folder.path / CHECKPOINT_FILE).exists():
+            _ = setup.learner  # a missing GPU or a faulty network must not cost the run that is there
         folder.clear()
 
     roster, keys = _keys(folder.site_secrets, list(holdings.sites), plan, resume=bool(stored))

@@ -72,8 +72,8 @@ class Exchange:
                 for site in sites
             }
 
-        with ThreadPoolExecutor(1) as helper:  # hashing and checking signatures need no interpreter lock
-            half = helper.submit(read, [*requests][::2])
+        with ThreadPoolExecutor(1) as pool:  # hashing and checking signatures need no interpreter lock
+            half = pool.submit(read, [*requests][::2])
             readings = read([*requests][1::2]) | half.result()
         answers = {}
         for site in requests:
