@@ -238,9 +238,8 @@ def test_batch_norm_statistics_of_the_fleet_are_the_pooled_ones(tmp_path):
 
 def test_a_step_moves_no_further_than_the_gradient_limit_allows(tmp_path):
     settings = {"rounds": 1, "training.steps": 1, "training.rate": 2, "training.max_gradient": 0.01}
-    assert np.linalg.norm(state_of(quick_train(TABLE, tmp_path, settings, sites=1))["velocity"]) == pytest.approx(
-        0.02, rel=0.01
-    )
+    run = quick_train(TABLE, tmp_path, {**settings, "training.weight_decay": 0}, sites=1)
+    assert np.linalg.norm(state_of(run)["velocity"]) == pytest.approx(0.02, rel=0.01)
 
 
 def test_a_recipe_that_only_classifies_gives_no_model_without_labels(tmp_path):
