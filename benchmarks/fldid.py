@@ -24,22 +24,26 @@ from fedids.federation.holdings import gather
 from fedids.federation.outcome import model_of
 from fedids.federation.plan import Setup
 from fedids.federation.sources import Sources
+from fedids.report.overlap import unseen_test
 
 FLDID = fedids.Recipe.load("fldid").with_settings({"privacy": "none"})
 ONE_EPOCH = FLDID.with_settings({"training.epochs": 1})
-SCORES = {"Accuracy": "accuracy", "Precision": "precision", "Recall": "recall", "F1": "f1"}
+SCORES = {title: ("binary", title.lower()) for title in ("Accuracy", "Precision", "Recall", "F1")}
+SCORES["Accuracy, unseen rows"] = "unseen", "binary", "accuracy"
 
 
 def train_and_score_each_round(recipe, data, device):
     """No round depends on how many follow it, so one run stands for all the shorter ones."""
-    test, rounds = gather(Sources(data), recipe).test, []
+    holdings, rounds = gather(Sources(data), recipe), []
+    unseen = unseen_test(holdings)
     with TemporaryDirectory() as folder:
 
         def note(step, done, total):
             if step == "train":
                 checkpoint = Checkpoint.load(Path(folder, "checkpoint.safetensors"))
                 model = Model.parse(model_of(Setup(checkpoint.history.plan), checkpoint.state), "The model")
-                rounds.append(evaluate_frames(model, test, model.schema.label))
+                scores, rest = (evaluate_frames(model, test, model.schema.label) for test in (holdings.test, unseen))
+                rounds.append({**scores, "unseen": rest})
 
         fedids.train(data, folder, recipe=recipe, device=device, workers=1, progress=note)
     return {"rounds": rounds}
@@ -55,7 +59,7 @@ def run_variants(run_all, variants):
 
 
 def binary_scores(runs):
-    return [score(runs, "binary", name) for name in SCORES.values()]
+    return [score(runs, *path) for path in SCORES.values()]
 
 
 def grid(run_all, recipe=ONE_EPOCH, data="rt-iot2022"):
@@ -102,8 +106,8 @@ def sizes(run_all):
 
 def classes(run_all):
     [runs] = run_variants(run_all, {"all": {"data.classes": "all"}}).values()
-    scores = [score(runs, "accuracy"), score(runs, "macro_f1"), score(runs, "binary", "accuracy")]
-    show(["Classes", "Accuracy", "Macro-F1", "Attack against benign"], [[len(runs[0]["classes"]), *scores]])
+    scores = [score(runs, "accuracy"), score(runs, "macro_f1"), score(runs, "unseen", "accuracy")]
+    show(["Classes", "Accuracy", "Macro-F1", "Accuracy, unseen rows"], [[len(runs[0]["classes"]), *scores]])
 
 
 if __name__ == "__main__":
