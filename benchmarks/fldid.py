@@ -62,6 +62,10 @@ def binary_scores(runs):
     return [score(runs, *path) for path in SCORES.values()]
 
 
+def show_variants(run_all, title, variants):
+    show([title, *SCORES], [[name, *binary_scores(runs)] for name, runs in run_variants(run_all, variants).items()])
+
+
 def grid(run_all, recipe=ONE_EPOCH, data="rt-iot2022"):
     jobs = {sites: [(recipe.with_settings({"data.sites": sites}), data)] for sites in (2, 5, 10, 15)}
     rows = [
@@ -81,13 +85,13 @@ def table3(run_all):
 
 def networks(run_all):
     variants = {kind: {"network.kind": kind} for kind in ("cnn-lstm", "cnn", "lstm", "gru", "mlp")}
-    show(["Network", *SCORES], [[kind, *binary_scores(runs)] for kind, runs in run_variants(run_all, variants).items()])
+    show_variants(run_all, "Network", variants)
 
 
 def recurrent(run_all):
     """The networks that one local epoch is too little for, at the paper's ten."""
     variants = {kind: {"network.kind": kind, "training.epochs": FLDID.training.epochs} for kind in ("lstm", "gru")}
-    show(["Network", *SCORES], [[kind, *binary_scores(runs)] for kind, runs in run_variants(run_all, variants).items()])
+    show_variants(run_all, "Network", variants)
 
 
 def alone(run_all):
@@ -96,12 +100,12 @@ def alone(run_all):
         "pooled": {"data.sites": 1},
         "one site alone, with its tenth": {"data.sites": 1, "data.fraction": 0.1},
     }
-    show(["Training", *SCORES], [[how, *binary_scores(runs)] for how, runs in run_variants(run_all, variants).items()])
+    show_variants(run_all, "Training", variants)
 
 
 def sizes(run_all):
-    results = run_variants(run_all, {share: {"data.fraction": share} for share in (0.05, 0.1, 0.25, 0.5, 1)})
-    show(["Training rows", *SCORES], [[f"{share:.0%}", *binary_scores(runs)] for share, runs in results.items()])
+    shares = (0.05, 0.1, 0.25, 0.5, 1)
+    show_variants(run_all, "Training rows", {f"{share:.0%}": {"data.fraction": share} for share in shares})
 
 
 def classes(run_all):

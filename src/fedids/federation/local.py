@@ -50,11 +50,9 @@ class LocalFleet:
         return replies
 
     def __enter__(self) -> Self:
-        one_thread.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        one_thread.__exit__()
         for worker in self._workers:
             worker.process.terminate()
             worker.process.join()

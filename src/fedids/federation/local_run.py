@@ -24,6 +24,7 @@ from fedids.learning.learner import NetworkFactory
 from fedids.privacy.keys import Roster, SiteKeys, issue_keys
 from fedids.privacy.policy import Policy
 from fedids.progress import Progress
+from fedids.threads import one_thread
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +84,7 @@ def run_locally(
         for position, (name, data) in enumerate(holdings.sites.items())
     }
     handlers = {name: site.handle for name, site in sites.items()}
-    with LocalFleet(handlers, workers, warm_up=lambda: Setup(plan, device, network).learner) as fleet:
+    with one_thread, LocalFleet(handlers, workers, warm_up=lambda: Setup(plan, device, network).learner) as fleet:
         coordinator = Coordinator(setup, fleet, roster, policy.min_contributors, _give_up)
         for checkpoint in coordinator.run(checkpoint):  # noqa: B020
             folder.save(checkpoint)

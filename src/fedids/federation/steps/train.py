@@ -113,9 +113,9 @@ class TrainStep:
 
     def _validate(self, state: State, site: SiteData) -> NDArray[Any]:
         """How the weights that the round began with do on the site's held rows, or on an even sample of them."""
-        if not (site.held.labels >= 0).any():
-            return _NO_TALLY
         some = np.flatnonzero(site.held.labels >= 0)
+        if not len(some):
+            return _NO_TALLY
         some = some[:: math.ceil(len(some) / _CURVE_ROWS)]
         features, labels = site.features("held", self.setup.encoder(state))[some], site.held.labels[some]
         return _tally(len(labels), *judge(self.setup.learner.logits(self.setup.weights(state), features), labels))
