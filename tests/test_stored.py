@@ -1,16 +1,31 @@
-"""Files in each format that was ever released still open. Add to stored/; never replace what is there."""
+"""Files in each format that was ever released still open. Add to stored/; never replace what is there.
 
+All of it was made from synthetic data. Its keys, in kits and Paillier runs, guard nothing.
+"""
+
+import gzip
+import json
 import shutil
 from pathlib import Path
+from threading import Event
 
 import polars as pl
 import pytest
-from samples import traffic_table
+from deploy.cluster import Cluster
+from polars.testing import assert_frame_equal
+from samples import QUICK, quick_train, traffic_table
 
 import fedids
+from fedids.traffic.follow import Follower
 from fedids.traffic.schema import Schema
 
 STORED = Path(__file__).with_name("stored")
+TABLE, FRESH = STORED / "inputs/table.csv", STORED / "inputs/fresh.conn.log.gz"
+LOGS = [STORED / f"inputs/{site}.conn.log.gz" for site in ("assembly", "warehouse", "waterworks")]
+OFFER = {
+    "contracts": {"willingness": list(range(1, 11)), "share": [1] * 10},
+    "willingness": {"site-01": 10, "site-02": 7, "site-03": 3},
+}
 
 
 def test_a_model_of_format_1_gives_the_verdicts_that_it_gave():
@@ -25,8 +40,60 @@ def test_a_model_of_format_1_gives_the_verdicts_that_it_gave():
     assert verdicts["score"].to_list() == pytest.approx([0.13797, 11.676, 15.101, 16.420], rel=1e-3)
 
 
+@pytest.mark.parametrize(("name", "rows"), [("table", TABLE), ("flows", FRESH), ("flows-unlabelled", FRESH)])
+def test_models_of_format_1_give_every_verdict_that_they_gave(name, rows):
+    then = pl.read_csv(STORED / f"model-1-{name}/verdicts.csv.gz", infer_schema_length=None)
+    now = pl.concat(fedids.Detector.load(STORED / f"model-1-{name}").scan(rows)).select(then.columns)
+    assert_frame_equal(now, then, check_dtypes=False, rel_tol=1e-3, abs_tol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["flows", "flows-unlabelled"])
+def test_models_of_format_1_give_the_incidents_that_they_gave(name):
+    then = json.loads((STORED / f"model-1-{name}/incidents.json").read_text())
+    now = fedids.find_incidents(STORED / f"model-1-{name}", FRESH)
+    assert [{key: getattr(incident, key) for key in then[0]} for incident in now] == then
+
+
 def test_a_checkpoint_of_format_1_resumes_with_its_recipe_and_schema(tmp_path):
     shutil.copy(STORED / "checkpoint-1.safetensors", tmp_path / "checkpoint.safetensors")
     run = fedids.train(traffic_table(), tmp_path, resume=True, recipe=STORED / "recipe-1.toml", workers=1)
     assert run.metrics["accuracy"] > 0.95
     assert run.detector.schema == Schema.load(STORED / "schema-1.json")
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "options"),
+    [
+        *((name, TABLE, {}) for name in ("masked", "paillier", "none", "trimming")),
+        *((name, TABLE, {"label": "none"}) for name in ("unlabelled", "unlabelled-paillier")),
+        ("flows", LOGS, {}),
+        ("contracts", TABLE, OFFER),
+    ],
+)
+def test_a_run_of_format_1_that_was_stopped_half_way_ends_as_it_would_have(tmp_path, name, data, options):
+    folder = shutil.copytree(STORED / f"run-1-{name}", tmp_path / "run")
+    then = json.loads((folder / "finished.json").read_text())
+    run = fedids.train(data, folder, resume=True, workers=1, **options)
+    assert (run.metrics["confusion"], run.metrics["unlabelled"]) == (then["confusion"], then["unlabelled"])
+    if "ledger" in then:
+        assert json.loads((folder / "ledger.json").read_text()) == then["ledger"]
+
+
+def test_a_follower_goes_on_from_a_place_of_format_1(tmp_path):
+    log, stop = tmp_path / "conn.log", Event()
+    log.write_bytes(gzip.decompress(FRESH.read_bytes()))
+    stop.set()
+    follower = Follower(log, Path(shutil.copy(STORED / "follow-1.json", tmp_path)))
+    assert sum(batch.height for batch in follower.batches(stop)) == fedids.read(log).height - 500
+
+
+def test_kits_of_format_1_still_make_a_fleet(tmp_path):
+    for seed, name in enumerate("abc"):
+        traffic_table(300, seed).write_csv(tmp_path / f"{name}.csv")
+    schema = STORED / "schema-1.json"
+    with Cluster(tmp_path, "abc", kits=STORED / "kits-1") as cluster:
+        cluster.start_all()
+        cluster.start_training(f"--schema={schema}", *(f"--set={key}={value}" for key, value in QUICK.items()))
+        local = quick_train([tmp_path / f"{name}.csv" for name in "abc"], tmp_path / "local", schema=schema)
+        assert cluster.end_of("train") == 0
+    assert (tmp_path / "kits/a/model.onnx").read_bytes() == local.detector.model.content

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -42,11 +43,15 @@ def set_port(kit, port):
 class Cluster:
     """Site NAME learns from `folder/NAME.csv`, unless it is started with other data."""
 
-    def __init__(self, folder, sites, silence_s=120):
+    def __init__(self, folder, sites, silence_s=120, kits=None):
         self.folder, self.sites, self.kits = Path(folder), list(sites), Path(folder) / "kits"
         self.processes, self._relays, self._holder = {}, [], reserve_port()
         self.port = self._holder.getsockname()[1]
-        centre.create(self.kits, LOOPBACK, self.port, self.sites, silence_s)
+        if kits:
+            for kit in shutil.copytree(kits, self.kits).iterdir():
+                set_port(kit, self.port)
+        else:
+            centre.create(self.kits, LOOPBACK, self.port, self.sites, silence_s)
 
     def __enter__(self):
         return self
