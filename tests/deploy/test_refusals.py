@@ -5,12 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 from deploy.cluster import LOOPBACK, PATIENCE_S
 
 from fedids.deploy import centre
-
-pytestmark = pytest.mark.drill
 
 MISMATCH = "do not accept each other's certificates"
 
