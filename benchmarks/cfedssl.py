@@ -16,7 +16,7 @@ from paper_tables import main
 from withheld import validation_split
 
 import fedids
-from fedids.report.noise import Difference
+from fedids.experiments.statistics import Difference
 
 SEEDS = range(3)
 CFEDSSL = fedids.Recipe.load("cfedssl")

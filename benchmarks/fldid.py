@@ -15,16 +15,16 @@ from measure import score, show
 from paper_tables import main
 
 import fedids
-from fedids.datasets.fetch import locate
-from fedids.datasets.known import KNOWN
+from fedids.data.fetch import locate
+from fedids.data.known import KNOWN
+from fedids.data.sources import Sources
 from fedids.detection.evaluation import evaluate_frames
 from fedids.detection.model import Model
 from fedids.federation.checkpoint import Checkpoint
-from fedids.federation.holdings import gather
-from fedids.federation.outcome import model_of
-from fedids.federation.plan import Setup
-from fedids.federation.sources import Sources
-from fedids.report.overlap import unseen_test
+from fedids.report.audit.overlap import unseen_test
+from fedids.simulation.partition import gather
+from fedids.training.export import model_of
+from fedids.training.plan import Setup
 
 FLDID = fedids.Recipe.load("fldid").with_settings({"privacy": "none"})
 ONE_EPOCH = FLDID.with_settings({"training.epochs": 1})

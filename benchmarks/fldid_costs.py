@@ -16,11 +16,11 @@ import numpy as np
 from measure import command, run_parts, show
 
 import fedids
-from fedids.datasets.fetch import locate
-from fedids.datasets.known import KNOWN
-from fedids.learning.choice import make_learner
-from fedids.learning.spell import Spell
-from fedids.traffic.source import open_source
+from fedids.data.fetch import locate
+from fedids.data.known import KNOWN
+from fedids.models.neural.choice import make_learner
+from fedids.models.neural.local_training import Spell
+from fedids.streams import open_source
 
 X_IIOTID = KNOWN["x-iiotid"]
 SITES, SITE_ROWS = 10, 65_667

@@ -16,7 +16,7 @@ import polars as pl
 import psutil
 from measure import show
 
-from fedids.traffic.schema import Column, Schema
+from fedids.tables.schema import Column, Schema
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from deploy.cluster import Cluster

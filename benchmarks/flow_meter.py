@@ -20,8 +20,8 @@ from measure import command, run_parts, show
 from nfstream import NFStreamer
 
 import fedids
-from fedids.traffic.captures import CaptureParser
-from fedids.traffic.packets import Decoder
+from fedids.traffic.packets.decoder import Decoder
+from fedids.traffic.readers.captures import CaptureParser
 
 DATA = Path(os.environ["FEDIDS_DATA"])
 DEVICES = sorted((DATA / "iot-sentinel").glob("*.pcap.gz"))

@@ -17,9 +17,9 @@ import psutil
 from measure import run_parts, show
 
 import fedids
-from fedids.datasets.synthetic import write_fleet
-from fedids.detection.incidents.tracker import QUIET_S
-from fedids.detection.sensor.sensor import Sensor, find_incidents
+from fedids.data.synthetic import write_fleet
+from fedids.incidents.tracker import QUIET_S
+from fedids.sensor.sensor import Sensor, find_incidents
 from fedids.traffic.flows import for_print
 
 DATA = Path(os.environ["FEDIDS_DATA"])

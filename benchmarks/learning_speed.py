@@ -18,10 +18,10 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 from torch.utils.flop_counter import FlopCounterMode
 
-from fedids.learning.choice import make_learner
-from fedids.learning.objectives import projection_head
-from fedids.learning.settings import NetworkSettings, Training
-from fedids.learning.spell import Spell
+from fedids.models.neural.choice import make_learner
+from fedids.models.neural.local_training import Spell
+from fedids.models.neural.objectives import projection_head
+from fedids.models.neural.settings import NetworkSettings, Training
 
 ROWS, WIDTH, CLASSES = 6907, 125, 5  # one CFedSSL-NID site on NSL-KDD
 LIGHT_CNN = NetworkSettings(kind="light-cnn", dropout=0.1)

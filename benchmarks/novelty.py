@@ -18,18 +18,18 @@ from measure import RESULTS, run_parts, score, show, spread
 from withheld import validation_split
 
 import fedids
-from fedids.datasets.fetch import locate
-from fedids.datasets.known import KNOWN
+from fedids.data.fetch import locate
+from fedids.data.known import KNOWN
+from fedids.data.sources import Sources
 from fedids.detection.evaluation import evaluate_frames
 from fedids.detection.model import Model
-from fedids.federation.folder import RunFolder
-from fedids.federation.holdings import gather
-from fedids.federation.local_run import run_locally
-from fedids.federation.outcome import model_of
-from fedids.federation.recipe import resolve_recipe
-from fedids.federation.sources import Sources
-from fedids.federation.steps.novelty import BaselineStep, CalibrateStep
-from fedids.traffic.conform import conform
+from fedids.simulation.partition import gather
+from fedids.simulation.run import run_locally
+from fedids.tables.conform import conform
+from fedids.training.export import model_of
+from fedids.training.folder import RunFolder
+from fedids.training.recipe import resolve_recipe
+from fedids.training.steps.novelty import BaselineStep, CalibrateStep
 
 SEEDS = range(5)
 ALONE = "classifier alone"

@@ -7,12 +7,12 @@ from pathlib import Path
 from measure import show
 from threadpoolctl import threadpool_limits
 
-from fedids.federation.folder import RunFolder
-from fedids.federation.holdings import gather
-from fedids.federation.local_run import run_locally
-from fedids.federation.recipe import Recipe
-from fedids.federation.results import conclude
-from fedids.federation.sources import Sources
+from fedids.data.sources import Sources
+from fedids.simulation.partition import gather
+from fedids.simulation.results import conclude
+from fedids.simulation.run import run_locally
+from fedids.training.folder import RunFolder
+from fedids.training.recipe import Recipe
 
 
 def timed(function, *arguments):

@@ -21,9 +21,9 @@ import polars as pl
 from measure import command, show
 
 import fedids
-from fedids.datasets.fetch import locate
-from fedids.datasets.known import KNOWN
-from fedids.datasets.synthetic import write_fleet
+from fedids.data.fetch import locate
+from fedids.data.known import KNOWN
+from fedids.data.synthetic import write_fleet
 
 DATA = Path(os.environ["FEDIDS_DATA"])
 PAPERS = {"cfedssl": {"data.coordinator_rows": 500}, "fldid": {"privacy": "masked"}, "contract-dnn": {}}

@@ -19,10 +19,10 @@ import polars as pl
 from measure import command
 
 import fedids
-from fedids.datasets.fetch import locate
-from fedids.datasets.known import KNOWN
-from fedids.datasets.splits import hold_out
-from fedids.traffic.tables import read_table
+from fedids.data.fetch import locate
+from fedids.data.known import KNOWN
+from fedids.data.splits import hold_out
+from fedids.tables.reading import read_table
 
 
 def best_of_three(work) -> tuple[float, float]:

@@ -28,12 +28,12 @@ from pfl.model.pytorch import PyTorchModel
 from torch import nn
 
 from fedids import Recipe
+from fedids.data.site_data import derive_seed
+from fedids.data.sources import Sources
 from fedids.features.rows import Rows
-from fedids.federation.folder import RunFolder
-from fedids.federation.holdings import gather
-from fedids.federation.local_run import run_locally
-from fedids.federation.site_data import derive_seed
-from fedids.federation.sources import Sources
+from fedids.simulation.partition import gather
+from fedids.simulation.run import run_locally
+from fedids.training.folder import RunFolder
 
 
 class Mlp(nn.Sequential):

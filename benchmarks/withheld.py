@@ -3,8 +3,8 @@
 import polars as pl
 
 import fedids
-from fedids.datasets.fetch import locate
-from fedids.datasets.known import KNOWN
+from fedids.data.fetch import locate
+from fedids.data.known import KNOWN
 
 WITHHELD = [
     ["smurf", "back", "satan", "guess_passwd"],

@@ -3,9 +3,9 @@
 import polars as pl
 from wire import flow_table
 
-from fedids.detection.incidents.tracker import Tracker
-from fedids.traffic.context import Context
-from fedids.traffic.flow_features import with_features
+from fedids.features.flows import with_features
+from fedids.features.windows import Context
+from fedids.incidents.tracker import Tracker
 from fedids.traffic.flows import due_ms
 
 SCANNER, VICTIM = "192.0.2.66", "192.0.2.80"

@@ -16,8 +16,8 @@ from polars.testing import assert_frame_equal
 from samples import QUICK, quick_train, traffic_table
 
 import fedids
-from fedids.traffic.follow import Follower
-from fedids.traffic.schema import Schema
+from fedids.tables.schema import Schema
+from fedids.traffic.live.follow import Follower
 
 STORED = Path(__file__).with_name("stored")
 TABLE, FRESH = STORED / "inputs/table.csv", STORED / "inputs/fresh.conn.log.gz"

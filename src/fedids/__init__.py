@@ -8,17 +8,17 @@ from fedids.errors import FedidsError, needs_extra
 
 if TYPE_CHECKING:
     from fedids.detection.detector import Detector
-    from fedids.detection.sensor.sensor import find_incidents
-    from fedids.federation.recipe import Recipe
-    from fedids.report.compare import compare
+    from fedids.experiments.compare import compare
+    from fedids.sensor.sensor import find_incidents
+    from fedids.training.recipe import Recipe
 
 __all__ = ["Detector", "FedidsError", "Recipe", "Run", "compare", "design_contracts", "find_incidents", "read", "train"]
 
 _IMPORTED_ON_USE = {
     "Detector": "fedids.detection.detector",
-    "Recipe": "fedids.federation.recipe",
-    "compare": "fedids.report.compare",
-    "find_incidents": "fedids.detection.sensor.sensor",
+    "Recipe": "fedids.training.recipe",
+    "compare": "fedids.experiments.compare",
+    "find_incidents": "fedids.sensor.sensor",
 }
 
 

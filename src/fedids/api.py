@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
     from fedids.contracts.design import Design
     from fedids.detection.detector import Detector
-    from fedids.federation.recipe import Recipe
-    from fedids.learning.learner import NetworkFactory
+    from fedids.models.neural.learner import NetworkFactory
+    from fedids.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -65,14 +65,14 @@ def train(
     your own that gives logits.
     """
     with needs_extra("train"):
-        from fedids.federation.folder import RunFolder
-        from fedids.federation.holdings import gather
-        from fedids.federation.local_run import history_of, run_locally
-        from fedids.federation.offer import draw_willingness, make_offer
-        from fedids.federation.recipe import resolve_recipe
-        from fedids.federation.results import conclude
-        from fedids.federation.sources import Sources
+        from fedids.data.sources import Sources
         from fedids.report.run import report_local_run
+        from fedids.simulation.partition import gather
+        from fedids.simulation.results import conclude
+        from fedids.simulation.run import history_of, run_locally
+        from fedids.training.folder import RunFolder
+        from fedids.training.offer import draw_willingness, make_offer
+        from fedids.training.recipe import resolve_recipe
 
     folder = RunFolder(Path(out))
     stored = folder.open(resume=resume, overwrite=overwrite)
@@ -108,7 +108,7 @@ def train(
 
 def read(path: File) -> "pl.DataFrame":
     """A table, or the flows of a capture, a Zeek log or a Suricata log, as a Polars frame."""
-    from fedids.traffic.whole import read_whole
+    from fedids.data.whole import read_whole
 
     return read_whole(Path(path))
 
@@ -126,7 +126,7 @@ def design_contracts(
     with needs_extra("train"):
         from fedids.contracts.design import design
         from fedids.contracts.menu import Terms
-        from fedids.federation.offer import read_types
+        from fedids.training.offer import read_types
 
     terms = Terms.of(value=value, reward_cost=reward_cost, effort_cost=effort_cost, budget=budget, price=price)
     return design(read_types(types), terms)

@@ -19,7 +19,7 @@ from samples import QUICK, traffic_table
 from fedids import Detector, train
 from fedids.cli.demo import free_folder
 from fedids.cli.main import main
-from fedids.detection.sensor.sensor import find_incidents
+from fedids.sensor.sensor import find_incidents
 
 FEDIDS = [sys.executable, "-c", "from fedids.cli.main import main; main()"]
 OFFLINE = (

@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from fedids.deploy import centre
+from fedids.deploy import authority
 from fedids.federation.checkpoint import Checkpoint
 
 LOOPBACK = "127.0.0.1"
@@ -51,7 +51,7 @@ class Cluster:
             for kit in shutil.copytree(kits, self.kits).iterdir():
                 set_port(kit, self.port)
         else:
-            centre.create(self.kits, LOOPBACK, self.port, self.sites, silence_s)
+            authority.create(self.kits, LOOPBACK, self.port, self.sites, silence_s)
 
     def __enter__(self):
         return self

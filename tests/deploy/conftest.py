@@ -4,7 +4,7 @@ import pytest
 from deploy.cluster import Cluster
 from samples import traffic_table
 
-from fedids.traffic.infer import infer_schema
+from fedids.tables.infer import infer_schema
 
 
 @pytest.fixture

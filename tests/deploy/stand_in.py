@@ -8,8 +8,8 @@ from pathlib import Path
 from nvflare.fuel.f3.message import Message
 
 from fedids.deploy.kit import Kit
-from fedids.deploy.link import Link
 from fedids.deploy.orders import Request
+from fedids.deploy.transport import Link
 
 SCRIPT = b"open('ran', 'w').close()"
 WAIT_S = 3

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from deploy.cluster import LOOPBACK, PATIENCE_S
 
-from fedids.deploy import centre
+from fedids.deploy import authority
 
 MISMATCH = "do not accept each other's certificates"
 
@@ -27,7 +27,7 @@ def stand_in(cluster, *arguments):
 
 def test_certificates_from_another_fleet_and_a_removed_site_are_refused(make_cluster, tmp_path):
     cluster = make_cluster("abcd")
-    centre.create(tmp_path / "other", LOOPBACK, cluster.port, ["b", "c"], 120)
+    authority.create(tmp_path / "other", LOOPBACK, cluster.port, ["b", "c"], 120)
     with (tmp_path / "other/c/authority.pem").open("a") as trusted:  # so that it is the server that must refuse
         trusted.write((cluster.kits / "server/authority.pem").read_text())
     cluster.start_server()

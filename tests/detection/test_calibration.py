@@ -9,10 +9,10 @@ from samples import quick_train
 from wire import flow_table
 
 from fedids import Detector
+from fedids.detection.bursts import burst_hosts
 from fedids.errors import FedidsError
-from fedids.traffic.bursts import burst_hosts
-from fedids.traffic.context import Context
-from fedids.traffic.flow_features import with_features
+from fedids.features.flows import with_features
+from fedids.features.windows import Context
 
 INTRUDER = "192.0.2.66"
 

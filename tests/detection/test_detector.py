@@ -6,7 +6,7 @@ from samples import model_bytes, quick_train, traffic_table
 
 from fedids import Detector, FedidsError
 from fedids.federation.checkpoint import Checkpoint
-from fedids.federation.plan import Setup
+from fedids.training.plan import Setup
 
 FRESH = traffic_table(200, seed=9)
 

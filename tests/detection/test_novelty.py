@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from fedids.detection import budget
+from fedids.detection import thresholds
 from fedids.detection.novelty import Baseline, measure_moments
 from fedids.detection.trimming import PASSES, Trim
 from fedids.features.encoder import signed_log
-from fedids.traffic.schema import Schema
+from fedids.tables.schema import Schema
 
 TABLE, FLOWS = Schema(columns=()), Schema(name="flows", columns=())
 
@@ -31,33 +31,33 @@ def test_distances_from_summed_moments_equal_the_textbook_ones(schema, prepare, 
 @pytest.mark.parametrize("rate", [0.01, 0.05])
 def test_a_threshold_keeps_the_rate_on_new_rows_even_when_set_on_few(rate):
     random = np.random.default_rng(0)
-    thresholds = [budget.threshold(budget.histogram(random.exponential(size=300)), rate) for _ in range(400)]
+    thresholds = [thresholds.threshold(thresholds.histogram(random.exponential(size=300)), rate) for _ in range(400)]
     assert 0.8 * rate < np.mean(np.exp(-np.array(thresholds))) <= 1.03 * rate
 
 
 def test_equal_scores_are_flagged_together_or_not_at_all():
     scores = np.repeat(np.float32([2, 5, 9]), [965, 30, 5])
-    threshold = budget.threshold(budget.histogram(scores), 0.01)
-    assert np.sum(scores > threshold) == budget.exceeding(budget.histogram(scores), threshold) == 5
+    threshold = thresholds.threshold(thresholds.histogram(scores), 0.01)
+    assert np.sum(scores > threshold) == thresholds.exceeding(thresholds.histogram(scores), threshold) == 5
 
 
 def test_the_classifier_takes_what_it_needs_up_to_half_and_novelty_the_rest():
-    distances = budget.histogram(np.geomspace(1, 1e5, 999))
+    distances = thresholds.histogram(np.geomspace(1, 1e5, 999))
     sure, unsure = np.r_[np.full(997, -4), 3, 4], np.r_[np.full(899, -4), np.geomspace(0.1, 30, 100)]
-    assert budget.for_classifier(budget.histogram(sure), 0.02) == 0
-    assert np.sum(unsure > budget.for_classifier(budget.histogram(unsure), 0.02)) == 9
-    assert budget.exceeding(distances, budget.for_novelty(distances, 0.02, flagged=2)) == 17
+    assert thresholds.for_classifier(thresholds.histogram(sure), 0.02) == 0
+    assert np.sum(unsure > thresholds.for_classifier(thresholds.histogram(unsure), 0.02)) == 9
+    assert thresholds.exceeding(distances, thresholds.for_novelty(distances, 0.02, flagged=2)) == 17
 
 
 def test_a_handful_of_rows_does_not_mean_one_false_alarm_in_a_handful():
     random = np.random.default_rng(0)
     samples = 1 + random.pareto(3, (400, 8))
-    assert np.mean([budget.for_novelty(budget.histogram(sample), 0.01, 0) ** -3 for sample in samples]) < 0.01
+    assert np.mean([thresholds.for_novelty(thresholds.histogram(sample), 0.01, 0) ** -3 for sample in samples]) < 0.01
 
 
 def test_too_few_rows_for_the_rate_are_named():
-    assert "Only 400 benign rows" in budget.shortfall(400, 0.001)
-    assert budget.shortfall(5000, 0.001) is None
+    assert "Only 400 benign rows" in thresholds.shortfall(400, 0.001)
+    assert thresholds.shortfall(5000, 0.001) is None
 
 
 def kept_by_trimming(values):

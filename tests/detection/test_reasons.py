@@ -8,7 +8,7 @@ from fedids.detection.reasons import give_reasons
 from fedids.features.encoder import FeatureSettings
 from fedids.features.profile import Profile
 from fedids.features.rows import Rows
-from fedids.traffic.schema import Column, Schema
+from fedids.tables.schema import Column, Schema
 
 BYTES, RATE, MODE = Column(name="bytes"), Column(name="rate"), Column(name="mode", kind="category", values=("a", "b"))
 BENIGN = pl.DataFrame({"bytes": [990.0, 1010.0] * 50, "rate": [0.24, 0.24, 0.26, 0.26] * 25, "mode": ["b"] * 100})

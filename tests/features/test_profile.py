@@ -6,8 +6,8 @@ from samples import traffic_table
 from fedids.features.encoder import FeatureSettings
 from fedids.features.profile import Profile
 from fedids.features.rows import Rows
-from fedids.traffic.conform import conform
-from fedids.traffic.infer import infer_schema
+from fedids.tables.conform import conform
+from fedids.tables.infer import infer_schema
 
 TABLE = traffic_table().with_columns(jitter=pl.when(pl.col("jitter") < 1).then("jitter"))
 SCHEMA, _ = infer_schema(TABLE, "label", (), "table")

@@ -7,10 +7,10 @@ from samples import quick_train, traffic_table
 
 import fedids
 from fedids.features.rows import Rows
-from fedids.report.audit import audit_findings
-from fedids.report.giveaway import telling_columns
-from fedids.report.overlap import is_unseen
-from fedids.traffic.schema import Column, Schema
+from fedids.report.audit.checks import audit_findings
+from fedids.report.audit.leakage import telling_columns
+from fedids.report.audit.overlap import is_unseen
+from fedids.tables.schema import Column, Schema
 
 
 def rows_of(numbers, labels=0):

@@ -11,8 +11,8 @@ from samples import QUICK, quick_train, traffic_table
 
 import fedids
 from fedids.federation.checkpoint import Checkpoint
-from fedids.federation.outcome import attendance_of
 from fedids.report.run import report_totals
+from fedids.training.export import attendance_of
 
 HOSTILE = "</title></pre><img src=x onerror=\"alert('x')\">{{7*7}}"
 NAME = HOSTILE + "\u202e" + "W" * 80

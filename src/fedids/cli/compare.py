@@ -14,7 +14,7 @@ from fedids.errors import FedidsError, needs_extra
 from fedids.text import printable
 
 if TYPE_CHECKING:
-    from fedids.report.comparison import Comparison
+    from fedids.experiments.comparison import Comparison
 
 Out = Annotated[Path, Option(metavar="DIR", help="The folder for the results. Those already there are used again.")]
 Recipes = Annotated[
@@ -45,8 +45,8 @@ def compare(
 ) -> None:
     """Compare recipes and settings with each other, with pooled training and with each site alone."""
     with needs_extra("train"):
-        from fedids.report.compare import compare
-        from fedids.report.jobs import BASELINES
+        from fedids.experiments.compare import compare
+        from fedids.experiments.jobs import BASELINES
 
     with progress_bar() as progress:
         comparison = compare(
@@ -75,7 +75,7 @@ def _parse_sweeps(sweeps: list[str]) -> dict[str, list[Any]]:
 
 
 def _print(comparison: "Comparison") -> None:
-    from fedids.report.findings import TITLES, findings, legend
+    from fedids.experiments.conclusions import TITLES, findings, legend
 
     scores = ["flagged"] if comparison.judged == "flagged" else ["accuracy", "macro_f1"]
     for variant in comparison.variants:

@@ -13,8 +13,8 @@ app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="List and do
 @app.command("list")
 def list_sets() -> None:
     """Show the known data sets, their credit, and where they are on this machine."""
-    from fedids.datasets.fetch import whereabouts
-    from fedids.datasets.known import KNOWN
+    from fedids.data.fetch import whereabouts
+    from fedids.data.known import KNOWN
 
     for known in KNOWN.values():
         rows = " + ".join(f"{file.rows:,}" for file in known.files)
@@ -28,8 +28,8 @@ def list_sets() -> None:
 @app.command()
 def fetch(names: Annotated[list[str], typer.Argument(metavar="NAME...", help="As `fedids data list` shows.")]) -> None:
     """Download known data sets that are not here yet, check their hashes, and print their paths."""
-    from fedids.datasets.fetch import locate
-    from fedids.datasets.known import named
+    from fedids.data.fetch import locate
+    from fedids.data.known import named
 
     for known in [named(name) for name in names]:
         with progress_bar() as progress:

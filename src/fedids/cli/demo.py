@@ -23,9 +23,9 @@ def demo(
 ) -> None:
     """Train on a made-up fleet and find the attacks in its next day, offline."""
     with needs_extra("mlp"):  # before anything is written
-        import fedids.federation.local_run  # noqa: F401
-    from fedids.datasets.synthetic import write_fleet
-    from fedids.detection.sensor.sensor import Sensor
+        import fedids.simulation.run  # noqa: F401
+    from fedids.data.synthetic import write_fleet
+    from fedids.sensor.sensor import Sensor
 
     run = free_folder(out)
     fleet = write_fleet(run / "synthetic", _SEED)

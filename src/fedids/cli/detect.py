@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from fedids.detection.detector import Detector
-    from fedids.detection.sensor.sensor import Feed, Sensor
+    from fedids.sensor.sensor import Feed, Sensor
 
 Format = Literal["text", "eve", "csv"]
 
@@ -52,12 +52,12 @@ def detect(
     stop = _stop_on_signals() if is_live else Event()
 
     from fedids.detection.detector import Detector
-    from fedids.traffic.schema import FLOWS
+    from fedids.tables.schema import FLOWS
 
     if not (is_live or allow or output == "eve") and (detector := Detector.load(model)).schema.name != FLOWS:
         return _print_csv(detector.scan(*inputs)) if output == "csv" else _print_classes(detector, inputs)
 
-    from fedids.detection.sensor.sensor import Sensor, as_table
+    from fedids.sensor.sensor import Sensor, as_table
 
     sensor = Sensor(model, allow)
     if is_live:
@@ -106,8 +106,8 @@ def _stop_on_signals() -> Event:
 def _feed(interface: str | None, inputs: list[Path], state: Path | None, reader: str) -> "Feed":
     from platformdirs import user_state_path
 
-    from fedids.traffic.follow import Follower
-    from fedids.traffic.live import Interface
+    from fedids.traffic.live.follow import Follower
+    from fedids.traffic.live.interface import Interface
 
     if interface is not None:
         return Interface(interface)
@@ -138,7 +138,7 @@ def _print_classes(detector: "Detector", inputs: list[Path]) -> None:
 
 
 def _print_eve(sensor: "Sensor", judged: "Iterable[pl.DataFrame]") -> None:
-    from fedids.detection.incidents.eve import EveWriter
+    from fedids.sensor.outputs.eve import EveWriter
 
     writer = EveWriter()
     for incidents, now in sensor.incidents(judged):
@@ -146,8 +146,8 @@ def _print_eve(sensor: "Sensor", judged: "Iterable[pl.DataFrame]") -> None:
 
 
 def print_incidents(sensor: "Sensor", judged: "Iterable[pl.DataFrame]", *, as_they_happen: bool = False) -> None:
-    from fedids.detection.incidents.words import describe
-    from fedids.detection.sensor.sensor import closed
+    from fedids.sensor.outputs.text import describe
+    from fedids.sensor.sensor import closed
 
     reports = sensor.incidents(judged)
     if as_they_happen:

@@ -44,12 +44,12 @@ def init(
 ) -> None:
     """Make a kit for the server, the admin and each site. Run this on a machine other than the server."""
     with needs_extra("fleet"):
-        from fedids.deploy import centre
+        from fedids.deploy import authority
 
     host, colon, given_port = server.rpartition(":")
     if colon and given_port.isdecimal() and ":" not in host:
         server, port = host, int(given_port)
-    roster = centre.create(out, server, port, [name.strip() for name in sites.split(",") if name.strip()], silence)
+    roster = authority.create(out, server, port, [name.strip() for name in sites.split(",") if name.strip()], silence)
     _say(f"Kits for the server at {server}:{port}, the admin and {len(roster.sites)} sites are in {out}.")
     _say("Give each party its own kit and no other. Keep this folder off the server: it holds every site's keys.")
     if len(roster.sites) < 3:
@@ -60,9 +60,9 @@ def init(
 def add(kits: Kits, site: SiteName) -> None:
     """Admit a site, and issue every kit anew."""
     with needs_extra("fleet"):
-        from fedids.deploy import centre
+        from fedids.deploy import authority
 
-    centre.add(kits, site)
+    authority.add(kits, site)
     _say(f"{site} is added. {_HAND_OUT.format(kits)}")
 
 
@@ -70,9 +70,9 @@ def add(kits: Kits, site: SiteName) -> None:
 def remove(kits: Kits, site: SiteName) -> None:
     """Expel a site, and issue the other kits anew with another Paillier key."""
     with needs_extra("fleet"):
-        from fedids.deploy import centre
+        from fedids.deploy import authority
 
-    centre.remove(kits, site)
+    authority.remove(kits, site)
     _say(f"{site} is refused once the server has its new kit. {_HAND_OUT.format(kits)}")
 
 
@@ -80,10 +80,10 @@ def remove(kits: Kits, site: SiteName) -> None:
 def renew(kits: Kits) -> None:
     """Replace every key and certificate."""
     with needs_extra("fleet"):
-        from fedids.deploy import centre
+        from fedids.deploy import authority
 
-    centre.renew(kits)
-    _say(f"The keys are new, and the certificates last {centre.VALID.days} days. {_HAND_OUT.format(kits)}")
+    authority.renew(kits)
+    _say(f"The keys are new, and the certificates last {authority.VALID.days} days. {_HAND_OUT.format(kits)}")
 
 
 @app.command()
@@ -120,8 +120,8 @@ def site(
 ) -> None:
     """Run a site: take part in the fleet's runs, and keep the model that each ends with."""
     with needs_extra("fleet"):
+        from fedids.deploy.agent import Settings, Station, policy_of
         from fedids.deploy.limits import Limits
-        from fedids.deploy.site import Settings, Station, policy_of
 
     if not math.isfinite(willingness or 0):
         raise FedidsError(f"The willingness is {willingness}. Give a number from 0 up.")
@@ -155,10 +155,10 @@ def train(
 ) -> None:
     """Train one detector across the fleet, and bring back the run's folder."""
     with needs_extra("fleet"):
+        from fedids.data.sources import Sources
         from fedids.deploy import training
         from fedids.deploy.kit import ADMIN, Kit
-        from fedids.federation.folder import RunFolder
-        from fedids.federation.sources import Sources
+        from fedids.training.folder import RunFolder
 
     with progress_bar() as bar:
         metrics = training.train(
@@ -213,7 +213,7 @@ def rollback(
     folder: Annotated[Path, Argument(metavar="DIR", help="A site's kit, or the folder of its --out.")],
 ) -> None:
     """Put a site's previous model back in use. Doing it again undoes it."""
-    from fedids.deploy.models import roll_back
+    from fedids.deploy.installed import roll_back
 
     _say(f"The model in {folder} is now {roll_back(folder).sha256[:12]}, the previous one.")
 

@@ -16,9 +16,9 @@ def flows(
     ],
 ) -> None:
     """Print the flows of a capture or a log as CSV."""
-    from fedids.traffic.flow_features import FLOW_SCHEMA
+    from fedids.data.inputs import read_batches
+    from fedids.features.flows import FLOW_SCHEMA
     from fedids.traffic.flows import for_print
-    from fedids.traffic.inputs import read_batches
 
     for number, batch in enumerate(read_batches(source, FLOW_SCHEMA)):
         sys.stdout.write(to_csv(for_print(batch), header=number == 0, decimals=6))

@@ -4,7 +4,7 @@ from typing import Any
 
 from fedids.api import Run
 from fedids.cli.console import print_table, stdout
-from fedids.report.audit import cautions
+from fedids.report.audit.checks import cautions
 from fedids.text import percent, printable
 
 

@@ -5,11 +5,11 @@ import math
 import time
 from typing import Self
 
+from fedids.deploy.connectivity import obstacle, tls_context
 from fedids.deploy.kit import SERVER, Kit
-from fedids.deploy.link import Link
-from fedids.deploy.news import News
+from fedids.deploy.log_changes import News
 from fedids.deploy.orders import Reply, Request, RunStatus
-from fedids.deploy.reach import obstacle, tls_context
+from fedids.deploy.transport import Link
 from fedids.errors import FedidsError
 from fedids.privacy.layout import Abstain
 from fedids.progress import Progress

@@ -7,7 +7,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
 from fedids.errors import FedidsError, first_problem
-from fedids.federation.plan import Plan, Setup
+from fedids.training.plan import Plan, Setup
 
 
 class Limits(BaseModel):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from fedids.federation.plan import Plan
+from fedids.training.plan import Plan
 
 RunId = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
 

@@ -2,9 +2,9 @@
 
 from fedids.detection.metrics import Metrics
 from fedids.detection.model import Model
-from fedids.federation.outcome import figures_of, model_of, scores_of
-from fedids.federation.plan import Setup
-from fedids.federation.steps.step import State
+from fedids.federation.step import State
+from fedids.training.export import figures_of, model_of, scores_of
+from fedids.training.plan import Setup
 
 
 def conclude(setup: Setup, state: State) -> tuple[Model, Metrics]:

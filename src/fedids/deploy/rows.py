@@ -5,9 +5,9 @@ from typing import get_args
 
 import safetensors.numpy
 
+from fedids.data.site_data import Part, SiteData
 from fedids.features.rows import Rows
 from fedids.federation.checkpoint import pack_state
-from fedids.federation.site_data import Part, SiteData
 
 _ARRAYS = [array.name for array in fields(Rows)]
 

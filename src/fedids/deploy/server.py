@@ -10,18 +10,18 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from fedids.deploy.connectivity import listening_address
 from fedids.deploy.kit import ADMIN, Kit
-from fedids.deploy.link import Connection, Link
 from fedids.deploy.orders import Order, Reply, Request, RunStatus
-from fedids.deploy.reach import listening_address
 from fedids.deploy.rows import unpack_rows
+from fedids.deploy.transport import Connection, Link
 from fedids.errors import FedidsError, first_problem
 from fedids.federation.checkpoint import Checkpoint, History
 from fedids.federation.coordinator import Coordinator
-from fedids.federation.folder import CHECKPOINT_FILE
-from fedids.federation.plan import Setup
 from fedids.files import write_atomically
 from fedids.text import listed
+from fedids.training.folder import CHECKPOINT_FILE
+from fedids.training.plan import Setup
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
 
+from fedids.deploy.connectivity import tls_context
 from fedids.deploy.kit import Kit
-from fedids.deploy.reach import tls_context
 from fedids.threads import one_thread
 
 

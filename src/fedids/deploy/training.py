@@ -10,7 +10,9 @@ from typing import Any
 
 import polars as pl
 
-from fedids.datasets.known import KNOWN
+from fedids.data.agreement import agree_schema, choose_label
+from fedids.data.known import KNOWN
+from fedids.data.sources import Sources, Table
 from fedids.deploy.admin import Admin
 from fedids.deploy.kit import Kit
 from fedids.deploy.orders import Order, Request
@@ -19,21 +21,19 @@ from fedids.deploy.rows import pack_rows
 from fedids.detection.detector import Detector
 from fedids.detection.metrics import Metrics
 from fedids.errors import FedidsError
-from fedids.federation.agreement import agree_schema, choose_label
+from fedids.features.flows import FLOW_SCHEMA
 from fedids.federation.checkpoint import Checkpoint, History
-from fedids.federation.folder import RunFolder
-from fedids.federation.holdings import coordinator_data
-from fedids.federation.offer import make_offer
-from fedids.federation.outcome import attendance_of
-from fedids.federation.plan import Plan, Setup
-from fedids.federation.recipe import Recipe, resolve_recipe
-from fedids.federation.sources import Sources, Table
 from fedids.progress import Progress
 from fedids.report.run import report_totals
-from fedids.traffic.cells import key
+from fedids.simulation.partition import coordinator_data
+from fedids.tables.cells import key
+from fedids.tables.schema import BENIGN, Schema
 from fedids.traffic.exclude import Exclusions
-from fedids.traffic.flow_features import FLOW_SCHEMA
-from fedids.traffic.schema import BENIGN, Schema
+from fedids.training.export import attendance_of
+from fedids.training.folder import RunFolder
+from fedids.training.offer import make_offer
+from fedids.training.plan import Plan, Setup
+from fedids.training.recipe import Recipe, resolve_recipe
 
 log = logging.getLogger(__name__)
 

@@ -8,15 +8,15 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fedids.detection import budget
+from fedids.data.inputs import is_flows
+from fedids.detection import thresholds
+from fedids.detection.bursts import burst_hosts
 from fedids.detection.decision import Rule
 from fedids.detection.model import Model
 from fedids.detection.novelty import Baseline, Matrix, measure_moments
 from fedids.errors import FedidsError
-from fedids.traffic.bursts import burst_hosts
+from fedids.tables.schema import ATTACK, FLOWS
 from fedids.traffic.flows import as_sent
-from fedids.traffic.inputs import is_flows
-from fedids.traffic.schema import ATTACK, FLOWS
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ def calibrate(model: Model, judged: pl.DataFrame, features: Matrix, flagged: Fla
 def _refit(rule: Rule, features: Matrix, logits: Matrix, left_out: NDArray[np.bool_]) -> Rule:
     """One site's rows are too few to spare a part, so each stretch of them is scored by a baseline of the others."""
     schema, rate, kept = rule.encoder.schema, rule.false_alarms, np.flatnonzero(~left_out)
-    if warning := budget.shortfall(len(kept), rate):
+    if warning := thresholds.shortfall(len(kept), rate):
         log.warning(warning)
     # A table may be sorted by kind, while flows are in order of time.
     kept = kept if schema.name == FLOWS else np.random.default_rng(0).permutation(kept)
@@ -71,11 +71,11 @@ def _refit(rule: Rule, features: Matrix, logits: Matrix, left_out: NDArray[np.bo
     distances = np.concatenate([other.distances(features[rows]) for other, rows in zip(others, stretches, strict=True)])
 
     margins = rule.margins(logits[kept])
-    margin_threshold = max(rule.margin_threshold, budget.for_classifier(budget.histogram(margins), rate))
+    margin_threshold = max(rule.margin_threshold, thresholds.for_classifier(thresholds.histogram(margins), rate))
     classified = margins > margin_threshold
     # Some of the rows left out are the old false alarms. Were they free, each calibration would add a budget's worth.
     spent = classified.sum() + min(left_out.sum(), rate / 2 * len(kept))
-    distance_threshold = budget.for_novelty(budget.histogram(distances[~classified]), rate, spent)
+    distance_threshold = thresholds.for_novelty(thresholds.histogram(distances[~classified]), rate, spent)
     if rate * len(kept) < _ALARMS_TO_TIGHTEN:
         distance_threshold = max(distance_threshold, rule.distance_threshold)
     return replace(

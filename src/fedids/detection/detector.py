@@ -11,24 +11,24 @@ from typing import Any, Self, TypeVar, get_args
 import numpy as np
 import polars as pl
 
-from fedids.detection.budget import MOST_FALSE_ALARMS
+from fedids.data.inputs import is_flows, read_batches
 from fedids.detection.calibration import Flagged, calibrate
 from fedids.detection.decision import UNKNOWN
 from fedids.detection.evaluation import evaluate_frames
 from fedids.detection.metrics import Metrics
 from fedids.detection.model import Model, free_path
-from fedids.detection.pipeline import overlapped
+from fedids.detection.overlapped import overlapped
 from fedids.detection.reasons import give_reasons
+from fedids.detection.thresholds import MOST_FALSE_ALARMS
 from fedids.errors import FedidsError
+from fedids.features.flows import with_features
+from fedids.features.windows import Context
 from fedids.files import File, write_atomically
-from fedids.traffic.cells import as_names
-from fedids.traffic.conform import conform
-from fedids.traffic.context import Context
+from fedids.tables.cells import as_names
+from fedids.tables.conform import conform
+from fedids.tables.frames import as_polars, like
+from fedids.tables.schema import ATTACK, BENIGN, FLOWS, Schema
 from fedids.traffic.exclude import Exclusions
-from fedids.traffic.flow_features import with_features
-from fedids.traffic.frames import as_polars, like
-from fedids.traffic.inputs import is_flows, read_batches
-from fedids.traffic.schema import ATTACK, BENIGN, FLOWS, Schema
 
 log = logging.getLogger(__name__)
 

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from fedids.detection.metrics import Metrics, summarise
 from fedids.detection.model import Model
-from fedids.detection.pipeline import overlapped
+from fedids.detection.overlapped import overlapped
 from fedids.errors import FedidsError
+from fedids.tables.cells import is_benign_name
+from fedids.tables.infer import MAX_CLASSES
+from fedids.tables.schema import ATTACK, BENIGN, FLOWS, Schema
 from fedids.text import listed
-from fedids.traffic.cells import is_benign_name
-from fedids.traffic.infer import MAX_CLASSES
-from fedids.traffic.schema import ATTACK, BENIGN, FLOWS, Schema
 
 
 def evaluate_frames(model: Model, frames: Iterable[pl.DataFrame], label: str | None) -> Metrics:

@@ -15,7 +15,7 @@ from fedids.detection.decision import Rule, Verdicts
 from fedids.errors import FedidsError
 from fedids.features.rows import Rows
 from fedids.files import File
-from fedids.traffic.schema import Schema
+from fedids.tables.schema import Schema
 
 # ONNX Runtime reads this once, on import, and otherwise sends telemetry. No other module imports it.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

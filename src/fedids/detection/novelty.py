@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from pydantic import PlainSerializer, PlainValidator
 
 from fedids.features.encoder import CLIP, signed_log, undo_signed_log
+from fedids.features.windows import WINDOWS_S
 from fedids.privacy.layout import Arrays, Layout, counts, row_sums
+from fedids.tables.schema import FLOWS, Schema
 from fedids.threads import one_thread
-from fedids.traffic.context import WINDOWS_S
-from fedids.traffic.schema import FLOWS, Schema
 
 Matrix = NDArray[np.float32]
 

@@ -11,8 +11,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fedids.detection.budget import BINS, NEVER, histogram, threshold
 from fedids.detection.novelty import Matrix
+from fedids.detection.thresholds import BINS, NEVER, histogram, threshold
 from fedids.features.encoder import CLIP
 from fedids.privacy.layout import Arrays, Layout, counts, row_sums
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator
 
 from fedids.features.rows import Rows
-from fedids.traffic.schema import Schema
+from fedids.tables.schema import Schema
 
 CLIP = 8.0
 

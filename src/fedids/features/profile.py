@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fedids.features.encoder import Encoder, FeatureSettings, feature_names, side_by_side, signed_log
 from fedids.features.rows import Rows
 from fedids.privacy.layout import Arrays, Layout, counts, row_sums
-from fedids.traffic.schema import FLOWS, Schema
+from fedids.tables.schema import FLOWS, Schema
 
 _LARGEST_LOG = 89.0
 _SMALLEST_SPREAD = 0.01

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fedids.traffic.schema import Schema
+from fedids.tables.schema import Schema
 
 UNLABELLED = -1
 UNSEEN = -2

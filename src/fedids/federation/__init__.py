@@ -1,1 +1,1 @@
-"""A run: a recipe's steps, taken over one state by a coordinator and its sites."""
+"""A coordinator and its sites, taking steps over one state. It knows no model."""

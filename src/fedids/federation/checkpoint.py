@@ -10,9 +10,9 @@ from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError
 
 from fedids.errors import FedidsError
-from fedids.federation.plan import Plan
-from fedids.federation.steps.step import State
+from fedids.federation.step import State
 from fedids.files import write_atomically
+from fedids.training.plan import Plan
 
 
 @dataclass(frozen=True)

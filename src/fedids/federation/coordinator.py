@@ -8,21 +8,21 @@ from functools import cache
 
 import numpy as np
 
+from fedids.data.site_data import derive_seed
 from fedids.errors import FedidsError
 from fedids.federation.checkpoint import Checkpoint, Record, pack_state
 from fedids.federation.fleet import Fleet
 from fedids.federation.messages import DONE, FINISH, OFFER, SUM, Task
-from fedids.federation.plan import Setup
-from fedids.federation.site_data import derive_seed
-from fedids.federation.steps.sequence import list_steps
-from fedids.federation.steps.step import State, Step, zeros
-from fedids.federation.steps.train import VELOCITY, TrainStep
+from fedids.federation.step import State, Step, zeros
+from fedids.models.neural.rounds import VELOCITY, TrainStep
 from fedids.privacy.codec import check_layout
 from fedids.privacy.collector import Collector, Outcome
 from fedids.privacy.keys import Roster
 from fedids.privacy.layout import Abstain
 from fedids.privacy.messages import Refusal
 from fedids.text import listed_with
+from fedids.training.plan import Setup
+from fedids.training.steps.sequence import list_steps
 
 log = logging.getLogger(__name__)
 

@@ -9,17 +9,17 @@ from pathlib import Path
 import numpy as np
 
 from fedids.contracts.menu import Menu
+from fedids.data.site_data import SiteData, derive_seed
 from fedids.errors import FedidsError
 from fedids.federation.messages import DECLINE, DONE, FINISH, OFFER, SUM, Task, split
-from fedids.federation.plan import Plan, Setup
-from fedids.federation.site_data import SiteData, derive_seed
-from fedids.federation.steps.sequence import list_steps
-from fedids.federation.steps.step import State, Step, zeros
-from fedids.learning.learner import NetworkFactory
+from fedids.federation.step import State, Step, zeros
+from fedids.models.neural.learner import NetworkFactory
 from fedids.privacy.keys import Roster, SiteKeys
 from fedids.privacy.layout import Abstain, Arrays, Layout
 from fedids.privacy.policy import Policy
 from fedids.privacy.responder import Responder
+from fedids.training.plan import Plan, Setup
+from fedids.training.steps.sequence import list_steps
 
 log = logging.getLogger(__name__)
 

@@ -1,1 +1,1 @@
-"""Comparisons, the data audit and HTML pages."""
+"""HTML pages, their charts, and the data audit."""

@@ -13,14 +13,14 @@ from fedids.detection.evaluation import is_benign, score_frames
 from fedids.detection.metrics import Metrics
 from fedids.detection.model import Model
 from fedids.features.rows import Rows
-from fedids.federation.holdings import Holdings
-from fedids.federation.local_run import Finished
-from fedids.report.atlas import Atlas, draw_atlas
-from fedids.report.audit import audit_of
+from fedids.report.audit.checks import audit_of
+from fedids.report.audit.leakage import telling_columns
+from fedids.report.audit.overlap import is_unseen, training_rows
+from fedids.report.embedding import Atlas, draw_atlas
 from fedids.report.figures import Scores
-from fedids.report.giveaway import telling_columns
-from fedids.report.overlap import is_unseen, training_rows
 from fedids.report.tsne import Matrix
+from fedids.simulation.partition import Holdings
+from fedids.simulation.run import Finished
 
 
 @dataclass(frozen=True)

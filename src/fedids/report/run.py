@@ -4,16 +4,16 @@ import math
 from pathlib import Path
 from typing import Any
 
-from fedids.detection.budget import shortfall
 from fedids.detection.metrics import Metrics
 from fedids.detection.model import Model
-from fedids.federation.holdings import Holdings
-from fedids.federation.local_run import Finished
-from fedids.federation.plan import Plan
-from fedids.report.audit import audit_findings, audit_of
+from fedids.detection.thresholds import shortfall
+from fedids.report.audit.checks import audit_findings, audit_of
 from fedids.report.figures import class_table, detection_chart, flagged_chart, learning_charts
 from fedids.report.inspection import Inspection
 from fedids.report.pages import write_page
+from fedids.simulation.partition import Holdings
+from fedids.simulation.run import Finished
+from fedids.training.plan import Plan
 
 _Z = 1.96
 

@@ -1,1 +1,1 @@
-"""Files and packets to tables, and the schema that describes them."""
+"""Network traffic as records, from files and as it happens."""

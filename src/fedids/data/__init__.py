@@ -1,0 +1,1 @@
+"""What to load: inputs, known data sets, splits, and the synthetic fleet."""

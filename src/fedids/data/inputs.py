@@ -1,0 +1,157 @@
+"""The one door for any input: captures, logs and ordinary tables, told apart by their content."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from io import BufferedReader
+from math import inf
+from pathlib import Path
+
+import polars as pl
+
+from fedids.errors import FedidsError
+from fedids.streams import open_source
+from fedids.tables.reading import stream_table
+from fedids.tables.schema import FLOWS, Schema
+from fedids.traffic.flows import FLOW_COLUMNS, EventOrder
+from fedids.traffic.packets.meter import Meter
+from fedids.traffic.readers.captures import CaptureParser, is_capture
+from fedids.traffic.readers.logs import LogParser, NotConnLogError, is_log
+from fedids.traffic.readers.stream import NoFlowsError, capture_flows, log_flows
+
+_TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".data", ".parquet", ".zip"}
+_BATCH_ROWS = 25_000
+_log = logging.getLogger(__name__)
+
+
+def is_flows(frame: pl.DataFrame) -> bool:
+    return set(FLOW_COLUMNS) - {"label"} <= set(frame.columns)
+
+
+def read_batches(path: Path, schema: Schema | None = None) -> Iterator[pl.DataFrame]:
+    """Read a file, a folder, or standard input for "-": flows in event order, or an ordinary table in its own.
+
+    There is at least one batch, which may be empty. Fails if the input is not of the kind that `schema` describes.
+    """
+    meter = Meter()
+    if not path.is_dir():
+        with open_source(path) as stream:
+            if _is_traffic(stream):
+                _check_schema(path, schema, holds_flows=True)
+                yield from _in_order(_flows(stream, path, meter), meter, path)
+            else:
+                yield from _table(stream, path, schema)
+    elif files := _traffic_files(path):
+        _check_schema(path, schema, holds_flows=True)
+        yield from _in_order(_flows_of_files(files, meter), meter, path)
+    else:
+        yield from _tables(path, schema)
+
+
+def _name(path: Path) -> str:
+    return "standard input" if str(path) == "-" else str(path)
+
+
+def _is_traffic(stream: BufferedReader) -> bool:
+    return is_capture(stream.peek()) or is_log(stream.peek())
+
+
+def _check_schema(path: Path, schema: Schema | None, *, holds_flows: bool) -> None:
+    if schema and holds_flows and schema.name != FLOWS:
+        raise FedidsError(
+            f"{_name(path)} holds traffic (schema '{FLOWS}'), but the model reads a table (schema '{schema.name}'). "
+            "Give it such a table, or train a model on traffic."
+        )
+    if schema and not holds_flows and schema.name == FLOWS:
+        raise FedidsError(
+            f"{_name(path)} is a table or some other file, not traffic (schema '{FLOWS}'). "
+            "Give a capture, a Zeek conn log or an EVE log."
+        )
+
+
+def _flows(stream: BufferedReader, path: Path, meter: Meter) -> Iterator[pl.DataFrame]:
+    return capture_flows(stream, _name(path), meter) if is_capture(stream.peek()) else log_flows(stream, _name(path))
+
+
+def _flows_of_files(files: list[Path], meter: Meter) -> Iterator[pl.DataFrame]:
+    for file in files:
+        try:
+            with open_source(file) as stream:
+                yield from _flows(stream, file, meter)
+        except NoFlowsError as error:
+            _log.warning(error)
+
+
+def _in_order(batches: Iterable[pl.DataFrame], meter: Meter, path: Path) -> Iterator[pl.DataFrame]:
+    order, is_empty = EventOrder(), True
+    for flows in batches:
+        for ready in order.push(flows).iter_slices(_BATCH_ROWS):
+            is_empty = False
+            yield ready
+    rest = pl.concat([order.push(meter.flush()), order.flush()])
+    if meter.evictions:
+        _log.info(f"{_name(path)}: {meter.evictions:,} flows were ended early, because too many were open at once.")
+    if rest.height:
+        yield from rest.iter_slices(_BATCH_ROWS)
+    elif is_empty:
+        _log.warning(f"{_name(path)} holds no flows.")
+        yield rest
+
+
+def _files(folder: Path) -> list[Path]:
+    visible = (path for path in folder.rglob("*") if not any(part[0] == "." for part in path.relative_to(folder).parts))
+    return sorted(path for path in visible if path.is_file() and path.stat().st_size)
+
+
+def _traffic_files(folder: Path) -> list[Path]:
+    """Captures and logs of flows, by their first record's time: the names of rotated files sort in no one way."""
+    files, begins, other_log, unreadable = _files(folder), {}, None, []
+    for file in files:
+        try:
+            with open_source(file) as stream:
+                if _is_traffic(stream):
+                    begins[file] = _first_time(stream.peek(), file)
+        except NotConnLogError:
+            other_log = file
+        except FedidsError as error:
+            unreadable.append(error)
+    if unreadable and not begins and not _table_files(folder):
+        raise unreadable[0]
+    for problem in unreadable if begins else ():
+        _log.warning(f"Left out: {problem}")
+    if other_log and not begins:
+        raise FedidsError(f"{folder} holds Zeek logs such as {other_log.name}, but no conn log. Add conn.log to it.")
+    if begins and len(begins) < len(files):
+        _log.info(f"{folder}: reading {len(begins):,} of {len(files):,} files; the rest are no captures or flow logs.")
+    return sorted(begins, key=begins.__getitem__)
+
+
+def _first_time(head: bytes, file: Path) -> float:
+    if is_capture(head):
+        return next((float(frames.time[0]) for frames in CaptureParser(str(file)).parse(head)), inf)
+    return next(iter(LogParser(str(file)).parse(head)["start"]), inf)
+
+
+def _table(stream: BufferedReader, path: Path, schema: Schema | None) -> Iterator[pl.DataFrame]:
+    if not stream.peek():
+        raise FedidsError(f"{_name(path)} is empty.")
+    _check_schema(path, schema, holds_flows=False)
+    return stream_table(stream, _name(path), schema)
+
+
+def _table_files(folder: Path) -> list[Path]:
+    return [file for file in _files(folder) if Path(file.name.lower().removesuffix(".gz")).suffix in _TABLE_SUFFIXES]
+
+
+def _tables(folder: Path, schema: Schema | None) -> Iterator[pl.DataFrame]:
+    if not (files := _table_files(folder)):
+        raise FedidsError(f"{folder} holds no capture, Zeek conn log, EVE log or table.")
+    columns: list[str] = []
+    for file in files:
+        with open_source(file) as stream:
+            for batch in _table(stream, file, schema):
+                columns = columns or batch.columns
+                if odd := sorted(set(columns) ^ set(batch.columns)):
+                    raise FedidsError(
+                        f"{file} and {files[0]} differ in the column '{odd[0]}'. Keep one kind of table in a folder."
+                    )
+                yield batch.select(columns)

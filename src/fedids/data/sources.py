@@ -1,0 +1,136 @@
+"""What a user points a run at, read into tables."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from fedids.data.fetch import locate
+from fedids.data.inputs import is_flows
+from fedids.data.known import KNOWN
+from fedids.data.site_data import split_off
+from fedids.data.whole import read_whole
+from fedids.errors import FedidsError
+from fedids.features.flows import with_features
+from fedids.features.rows import UNLABELLED
+from fedids.features.windows import Context
+from fedids.files import File
+from fedids.progress import Progress
+from fedids.tables.cells import labels_in
+from fedids.tables.conform import conform
+from fedids.tables.frames import as_polars
+from fedids.tables.schema import FLOWS, Schema
+from fedids.text import listed
+from fedids.traffic.exclude import Exclusions
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Sources:
+    """The inputs of a run on one machine, as `fedids.train` takes them."""
+
+    data: Any
+    test: Any = None
+    label: str | None = None
+    benign: str | Sequence[str] = ()
+    schema: File | None = None
+    exclude: File | None = None
+    coordinator_data: Any = None
+
+    def __post_init__(self) -> None:
+        self.label = None if self.label is None else str(self.label)
+
+    def locate(self, progress: Progress | None) -> tuple[dict[str, Any], Any]:
+        """The input of each site, or the one input to split, by name; and the test input, if there is one."""
+        if isinstance(self.data, Mapping | list | tuple) and not self.data:
+            raise FedidsError("There is no data to train on. Give at least one file, folder or frame.")
+        if isinstance(self.data, Mapping):
+            return {str(name): data for name, data in self.data.items()}, self.test
+        inputs = list(self.data) if isinstance(self.data, list | tuple) else [self.data]
+        if len(inputs) == 1 and isinstance(inputs[0], str) and inputs[0] in KNOWN:
+            training, test = locate(KNOWN[inputs[0]], progress)
+            return {inputs[0]: training}, test if self.test is None else self.test
+        return dict(zip(_site_names(inputs), inputs, strict=True)), self.test
+
+
+@dataclass(frozen=True)
+class Table:
+    """One input's rows. Flows are in order of time, and have their features."""
+
+    source: str
+    frame: pl.DataFrame
+    sha256: str | None = None
+
+    @classmethod
+    def read(cls, data: Any, exclusions: Exclusions | None = None) -> "Table":
+        source, sha256 = "The frame", None
+        if isinstance(data, str | PathLike):
+            path, source = Path(data), str(data)
+            if not path.exists() and source != "-":
+                raise FedidsError(f"There is no file or folder {source}. Known data sets are {listed(list(KNOWN))}.")
+            frame, sha256 = read_whole(path), _sha256(path)
+        else:
+            frame = as_polars(data)
+        if exclusions and not is_flows(frame):
+            raise FedidsError(f"--exclude leaves out hosts and periods of traffic, but {source} is an ordinary table.")
+        if exclusions:
+            kept = frame.filter(exclusions.keep(frame))
+            log.info("%s: %s of %s flows are excluded.", source, f"{frame.height - kept.height:,}", f"{frame.height:,}")
+            frame = kept
+        return cls(source, with_features(frame, Context()) if is_flows(frame) else frame, sha256)
+
+    @property
+    def flows(self) -> bool:
+        return is_flows(self.frame)
+
+    def conformed(self, schema: Schema) -> pl.DataFrame:
+        if self.flows != (schema.name == FLOWS):
+            kind = f"traffic (schema '{FLOWS}')" if self.flows else "an ordinary table"
+            raise FedidsError(f"{self.source} holds {kind}, but the run's schema is '{schema.name}'. Give one kind.")
+        return conform(self.frame, schema, self.source)
+
+    def hold_out(self, label: str | None, share: float, seed: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Positions of training and test rows. It goes by the labels' text, since it comes before the schema."""
+        ranks = labels_in(self.frame, label).str.to_lowercase().rank("dense")
+        strata = ranks.cast(pl.Int64).fill_null(UNLABELLED).to_numpy()
+        return split_off(strata, share, seed, by_time=self.flows)
+
+
+def hashes_of(tables: Sequence[Table]) -> dict[str, str]:
+    """Each file's hash under its name, or under its path as given where files share a name."""
+    hashes = {table.source: table.sha256 for table in tables if table.sha256}
+    by_name = {Path(source).name: sha256 for source, sha256 in hashes.items()}
+    return by_name if len(by_name) == len(hashes) else hashes
+
+
+def _site_names(inputs: Sequence[Any]) -> list[str]:
+    """The shortest of these that tells the inputs apart: their names' first parts, their names, their folders too."""
+    paths = [
+        Path(data).absolute() if isinstance(data, str | PathLike) else Path(f"site-{number:02}")
+        for number, data in enumerate(inputs, 1)
+    ]
+    ways: list[Callable[[Path], str]] = [
+        lambda path: path.name.split(".")[0] or path.name,
+        lambda path: path.name,
+        lambda path: f"{path.parent.name}/{path.name}",
+        str,
+    ]
+    for name_of in ways:
+        if len(set(map(name_of, paths))) == len(paths):
+            return [name_of(path) for path in paths]
+    raise FedidsError("Give each site its own file or folder, and none twice.")
+
+
+def _sha256(path: Path) -> str | None:
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,102 @@
+"""Dividing one table's rows: into training and test rows, and among sites."""
+
+import math
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from fedids.errors import FedidsError
+from fedids.tables.cells import key, to_names
+from fedids.tables.infer import find_column
+
+DEFAULT_SITES = 10
+MAX_SITES_BY_COLUMN = 1000
+
+Rows = NDArray[np.int64]
+
+
+def hold_out(labels: NDArray[np.integer], share: float, seed: int) -> tuple[Rows, Rows]:
+    """Kept and held rows, each in table order. Every class, and -1 for no label, gives its share and keeps a row."""
+    random = np.random.default_rng([seed, 0])
+    held = np.zeros(len(labels), dtype=bool)
+    for rows in _shuffled_classes(labels, random):
+        count = max(1, round(share * len(rows))) if share else 0
+        held[rows[: min(count, len(rows) - 1)]] = True
+    return np.flatnonzero(~held), np.flatnonzero(held)
+
+
+def split_rows(
+    frame: pl.DataFrame, labels: NDArray[np.integer], split: str, sites: int | None, seed: int
+) -> dict[str, Rows]:
+    """Each site's rows, in table order, for `iid`, `dirichlet:ALPHA` or `by:COLUMN`. No site is empty."""
+    kind, _, argument = split.partition(":")
+    kind = key(kind)
+    if kind == "by" and argument:
+        return _by_column(frame[find_column(frame, argument, "The table")], sites)
+    sites = DEFAULT_SITES if sites is None else sites
+    if sites < 1:
+        raise FedidsError(f"--sites must be at least 1, not {sites}.")
+    if sites > len(labels):
+        raise FedidsError(f"There are more sites ({sites:,}) than training rows ({len(labels):,}). Lower --sites.")
+    random = np.random.default_rng([seed, 1])
+    if kind == "iid" and not argument:
+        owners = np.empty(len(labels), dtype=np.int64)
+        owners[random.permutation(len(labels))] = np.arange(len(labels)) % sites
+    elif kind == "dirichlet":
+        owners = _dirichlet(labels, sites, _alpha(argument), random)
+    else:
+        raise FedidsError(f"{split!r} is not a split. Use iid, dirichlet:ALPHA (such as dirichlet:0.5) or by:COLUMN.")
+    digits = max(2, len(str(sites)))
+    return {f"site-{site:0{digits}}": rows for site, rows in enumerate(_groups(owners), 1)}
+
+
+def _groups(values: NDArray[np.integer]) -> list[Rows]:
+    """The rows of each distinct value, lowest value first."""
+    order = np.argsort(values, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(values[order])) + 1)
+
+
+def _shuffled_classes(labels: NDArray[np.integer], random: np.random.Generator) -> list[Rows]:
+    return [random.permutation(rows) for rows in _groups(labels)]
+
+
+def _alpha(text: str) -> float:
+    try:
+        alpha = float(text)
+    except ValueError:
+        alpha = math.nan
+    if not 0 < alpha < 1e100:
+        raise FedidsError(
+            f"A Dirichlet split needs a number above 0, not {text!r}. Try dirichlet:0.5; less is more skewed."
+        )
+    return alpha
+
+
+def _dirichlet(labels: NDArray[np.integer], sites: int, alpha: float, random: np.random.Generator) -> Rows:
+    owners = np.empty(len(labels), dtype=np.int64)
+    for rows in _shuffled_classes(labels, random):
+        counts = random.multinomial(len(rows), random.dirichlet(np.full(sites, alpha)))
+        owners[rows] = np.repeat(np.arange(sites), counts)
+    # Drawing again until no site is empty might never end, so the largest site gives up a row instead.
+    sizes = np.bincount(owners, minlength=sites)
+    for site in np.flatnonzero(sizes == 0):
+        largest = sizes.argmax()
+        owners[random.choice(np.flatnonzero(owners == largest))] = site
+        sizes[largest] -= 1
+    return owners
+
+
+def _by_column(column: pl.Series, sites: int | None) -> dict[str, Rows]:
+    values = to_names(column).fill_null("(missing)")
+    spellings = values.unique().sort()
+    if len(spellings) > MAX_SITES_BY_COLUMN:
+        raise FedidsError(
+            f"Column {column.name!r} has {len(spellings):,} values, and a split by column makes at most "
+            f"{MAX_SITES_BY_COLUMN:,} sites. Pick a column that names the site."
+        )
+    names = {name.casefold(): name for name in reversed(spellings.to_list())}
+    values = values.replace({name: names[name.casefold()] for name in spellings})
+    if sites not in (None, len(names)):
+        raise FedidsError(f"Column {column.name!r} makes {len(names):,} sites, not {sites:,}. Leave --sites out.")
+    return dict(zip(values.unique().sort(), _groups(values.rank("dense").to_numpy()), strict=True))

@@ -1,1 +1,0 @@
-"""Known data sets, splits among sites, and the synthetic fleet."""

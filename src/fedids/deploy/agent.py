@@ -1,0 +1,194 @@
+"""A deployed site: what it reads, what it agrees to, and what it keeps, are all up to its own operator."""
+
+import hashlib
+import logging
+import re
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from fedids.data.site_data import SiteData
+from fedids.data.sources import Table
+from fedids.deploy.connectivity import obstacle, tls_context
+from fedids.deploy.installed import in_use, install
+from fedids.deploy.kit import KEYS, SERVER, Kit
+from fedids.deploy.limits import Limits
+from fedids.deploy.log_changes import News
+from fedids.deploy.results import conclude
+from fedids.deploy.rows import pack_rows, unpack_rows
+from fedids.deploy.transport import Link
+from fedids.detection.calibration import Flagged
+from fedids.detection.detector import Detector
+from fedids.detection.model import MODEL_FILE, Model
+from fedids.errors import FedidsError
+from fedids.federation.checkpoint import History
+from fedids.federation.site import Site
+from fedids.federation.step import State
+from fedids.files import write_atomically
+from fedids.privacy.keys import SiteKeys
+from fedids.privacy.messages import Refusal, Refused
+from fedids.privacy.policy import Policy
+from fedids.report.run import report_totals
+from fedids.simulation.partition import own_data
+from fedids.traffic.exclude import Exclusions
+from fedids.training.folder import RunFolder
+from fedids.training.plan import Plan, Setup
+
+log = logging.getLogger(__name__)
+
+_PROBE_S = 10.0
+_ADVICE = {
+    Refused(code=Refusal.MODE).pack(): "its privacy mode is not one that this site accepts (see --allow)",
+    Refused(code=Refusal.TOO_FEW).pack(): "it has fewer sites than this one or a peer insists on (see --min-sites)",
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`out` is the folder for the site's models and runs, and `calibrate` the traffic that each is calibrated on."""
+
+    data: Path
+    out: Path
+    policy: Policy = field(default_factory=Policy)
+    limits: Limits = field(default_factory=Limits)
+    exclude: Path | None = None
+    willingness: float | None = None
+    calibrate: Path | None = None
+    flagged: Flagged | None = None
+    device: str = "cpu"
+
+
+def policy_of(allowed: Sequence[str], minimum: int) -> Policy:
+    modes = ["masked", *(mode.strip() for some in allowed for mode in some.split(","))]
+    try:
+        return Policy.model_validate({"modes": modes, "min_contributors": minimum})
+    except ValidationError as error:
+        raise FedidsError(f"--allow takes paillier or none, not {', '.join(modes[1:])}.") from error
+
+
+class Station:
+    """A site with its files."""
+
+    def __init__(self, kit: Kit, settings: Settings) -> None:
+        for path in (settings.data, settings.calibrate):
+            if path and not path.exists():
+                raise FedidsError(f"There is no file or folder {path}. Give the place of this site's traffic.")
+        self._kit, self._settings = kit, settings
+        self._exclusions()
+        settings.out.mkdir(parents=True, exist_ok=True)
+        self._site = Site(
+            SiteKeys.load(kit.path / KEYS),
+            kit.roster,
+            settings.policy,
+            kit.path / "journal.jsonl",
+            self._load,
+            self._finish,
+            settings.willingness,
+            settings.device,
+        )
+        self._turn = threading.Lock()
+        self._unreadable: tuple[str, float, FedidsError] | None = None
+        self._say_refused, self._say_reach = News(log.warning), News(log.info)
+
+    def serve(self) -> None:
+        """Never returns."""
+        context, link = tls_context(self._kit), Link(self._kit, self.answer)
+        link.open()
+        probe_at = time.monotonic() + 2
+        while True:
+            if SERVER in link.connections():
+                self._say_reach(f"{self._kit.card.name} is connected to {self._kit.card.address}.")
+            elif time.monotonic() > probe_at:
+                found = obstacle(self._kit, context)
+                self._say_reach(f"{found.reason if found else 'Connecting.'} This site keeps trying.")
+                probe_at = time.monotonic() + _PROBE_S
+            time.sleep(0.2)
+
+    def answer(self, peer: str, request: bytes) -> bytes:
+        with self._turn:
+            reply = self._site.handle(request)
+        if reply in _ADVICE:
+            self._say_refused(f"A sum is refused: {_ADVICE[reply]}.")
+        return reply
+
+    def _load(self, plan: Plan) -> SiteData:
+        """A run learns from the rows that it first found, however the folder grows or the process restarts."""
+        self._admit(plan)
+        pinned = self._pinned(plan)
+        if not pinned.exists():
+            content = pack_rows(self._read(plan))
+            self._unpin()
+            write_atomically(pinned, content, secret=True)
+        data = unpack_rows(pinned.read_bytes())
+        log.info("Run %.8s: %s rows to learn from.", plan.run, f"{len(data.fit) + len(data.held):,}")
+        if plan.menu and self._settings.willingness is None:
+            log.warning("The run offers contracts. To accept one, start this site with --willingness.")
+        return data
+
+    def _admit(self, plan: Plan) -> None:
+        if not re.fullmatch("[0-9a-f]{32}", plan.run):  # it becomes a folder's name
+            raise FedidsError("The run has no valid name.")
+        if plan.recipe.privacy not in self._settings.policy.modes:
+            raise FedidsError(f"The run's privacy is {plan.recipe.privacy}, which this site does not --allow.")
+        self._settings.limits.check(plan)
+
+    def _read(self, plan: Plan) -> SiteData:
+        """Input that cannot be used is tried again now and then, so that mending it is enough."""
+        if self._unreadable and self._unreadable[0] == plan.run and time.monotonic() < self._unreadable[1]:
+            raise self._unreadable[2]
+        started = time.monotonic()
+        try:
+            table = Table.read(self._settings.data, self._exclusions())
+            return own_data(self._kit.card.name, table, plan.schema, plan.recipe)
+        except (FedidsError, OSError) as error:
+            # Every other site waits while this one reads, so a long read is seldom repeated.
+            pause_s = 10 * (time.monotonic() - started)
+            self._unreadable = plan.run, time.monotonic() + pause_s, FedidsError(str(error))
+            raise self._unreadable[2] from None
+
+    def _exclusions(self) -> Exclusions | None:
+        return Exclusions.load(self._settings.exclude) if self._settings.exclude else None
+
+    def _finish(self, setup: Setup, state: State) -> None:
+        """A run is installed once, so that handing it over again cannot undo a rollback."""
+        out, plan = self._settings.out, setup.plan
+        folder = RunFolder(out / "runs" / plan.run)
+        if not folder.finished:
+            model, metrics = conclude(setup, state)
+            log.info("Run %.8s has ended. This site's copy goes to %s.", plan.run, folder.path)
+            if adopted := self._adopt(model, folder.path):
+                install(out, adopted.content)
+                log.info("Its model is now in use, as %s.", out / MODEL_FILE)
+            folder.finish(History(plan), model.content, report_totals(folder.path, plan, metrics))
+        self._unpin()
+
+    def _adopt(self, model: Model, copy: Path) -> Model | None:
+        """The new model, calibrated if the one in use is or the operator says so. None keeps the one in use."""
+        settings, current = self._settings, in_use(self._settings.out)
+        rate = current.rule.false_alarms if current and current.rule.calibrated else None
+        if not (rate or settings.calibrate):
+            return model
+        try:
+            detector = Detector(model).calibrate(
+                settings.calibrate or settings.data,
+                exclude=settings.exclude,
+                flagged=settings.flagged,
+                false_alarms=rate,
+            )
+            return detector.model
+        except (FedidsError, OSError) as error:
+            kept = "The model in use stays" if current else "It is put to use as it is"
+            advice = f"fedids calibrate {copy} INPUT --out {settings.out / MODEL_FILE} --overwrite"
+            log.warning("The new model could not be calibrated. %s %s. To do it by hand: %s", error, kept, advice)
+            return None if current else model
+
+    def _pinned(self, plan: Plan) -> Path:
+        return self._kit.path / f"rows-{hashlib.sha256(plan.to_json().encode()).hexdigest()[:32]}.safetensors"
+
+    def _unpin(self) -> None:
+        for file in self._kit.path.glob("rows-*.safetensors"):
+            file.unlink()

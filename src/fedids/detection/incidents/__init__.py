@@ -1,1 +1,0 @@
-"""From flagged flows to a short list of incidents, and the forms in which they are reported."""

@@ -1,1 +1,0 @@
-"""The detector at work on one network, for a file or for months: reloading, health and metrics."""

@@ -1,0 +1,1 @@
+"""Comparisons: variants, their baselines, and the statistics over seeds."""

@@ -1,0 +1,227 @@
+"""Running variants and their baselines over several seeds, on all cores, keeping each result as it comes."""
+
+import itertools
+import logging
+import signal
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, field
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import polars.selectors as cs
+from loky import BrokenProcessPool, ProcessPoolExecutor, cpu_count
+from pydantic import ValidationError
+
+from fedids.data.sources import Sources
+from fedids.errors import FedidsError
+from fedids.experiments.comparison import Comparison, Result
+from fedids.experiments.jobs import BASELINES, FEDERATED, Job, Scored, baselines_of, kept_logs, rows_hash
+from fedids.experiments.page import FILES, write_comparison
+from fedids.features.rows import Rows
+from fedids.files import File, write_atomically
+from fedids.progress import Progress
+from fedids.report.audit.leakage import telling_columns
+from fedids.report.audit.overlap import training_rows, unseen_test
+from fedids.simulation.partition import Holdings, gather
+from fedids.training.offer import draw_willingness, make_offer
+from fedids.training.recipe import SHORTHANDS, Recipe, resolve_recipe
+
+log = logging.getLogger(__name__)
+
+_STORE, _SUFFIX = "runs", ".result.json"
+
+
+def compare(
+    data: Any,
+    out: File,
+    *,
+    recipes: File | Sequence[File] | Mapping[str, File | Recipe] = "default",
+    settings: Mapping[str, Any] | None = None,
+    sweep: Mapping[str, Sequence[Any]] | None = None,
+    seeds: int | Sequence[int] = 3,
+    baselines: Sequence[str] = BASELINES,
+    overwrite: bool = False,
+    test: Any = None,
+    label: str | None = None,
+    benign: str | Sequence[str] = (),
+    schema: File | None = None,
+    exclude: File | None = None,
+    coordinator_data: Any = None,
+    contracts: Any = None,
+    willingness: Mapping[str, float] | None = None,
+    device: str = "cpu",
+    workers: int | None = None,
+    progress: Progress | None = None,
+    **shorthands: Any,
+) -> Comparison:
+    """Run every variant and its `baselines` with every seed, and write the tables and the report to the folder `out`.
+
+    The variants are `recipes` (names, files, or a dict from your own names to recipes), changed by `settings` and then
+    by each combination of the values in `sweep`. `seeds` is a list, or how many to take from the first recipe's seed
+    on. A result already in `out` is used again if its rows and settings are the same. The rest is as for `train`.
+    """
+    variants = _variants(recipes, settings or {}, sweep or {}, shorthands)
+    first = next(iter(variants.values())).seed
+    seeds = list(range(first, first + seeds) if isinstance(seeds, int) else dict.fromkeys(seeds))
+    if not seeds:
+        raise FedidsError("A comparison needs at least one seed.")
+    if unknown := set(baselines) - set(BASELINES):
+        raise FedidsError(f"There is no baseline {min(unknown)}. Choose from {', '.join(BASELINES)}.")
+    sources, folder = Sources(data, test, label, benign, schema, exclude, coordinator_data), Path(out)
+    _check_folder(folder, overwrite)
+
+    planner = _Planner(sources, folder / _STORE, overwrite, baselines, contracts, willingness or {}, device, progress)
+    _run_all(planner.jobs(variants, seeds), workers or cpu_count())
+
+    results = [result(Scored.model_validate_json(path.read_bytes())) for result, path in planner.planned]
+    warnings = [text for result in results if result.training == FEDERATED for text in result.scored.warnings]
+    for warning in dict.fromkeys(warnings):
+        log.warning("%s", warning)
+    comparison = Comparison(folder, variants, seeds, results, list(planner.notes), planner.hashes, planner.columns)
+    write_comparison(comparison)
+    return comparison
+
+
+def _variants(
+    recipes: Any, settings: Mapping[str, Any], sweep: Mapping[str, Sequence[Any]], shorthands: Mapping[str, Any]
+) -> dict[str, Recipe]:
+    if not isinstance(recipes, Mapping):
+        recipes = {str(recipe): recipe for recipe in ([recipes] if isinstance(recipes, str | PathLike) else recipes)}
+    if "seed" in sweep:
+        raise FedidsError("Seeds are not swept. Give their number with --seeds, and the first with --seed.")
+    variants = {}
+    for name, recipe in recipes.items():
+        common = resolve_recipe(recipe, settings, **shorthands)
+        for values in itertools.product(*sweep.values()):
+            changes = dict(zip(sweep, values, strict=True))
+            title = " ".join([name, *(f"{key}={value}" for key, value in changes.items())])
+            variants[title] = common.with_settings({SHORTHANDS.get(key, key): changes[key] for key in changes})
+    if not variants:
+        raise FedidsError("There is nothing to compare. Give a recipe, and a value for each swept setting.")
+    return variants
+
+
+def _check_folder(folder: Path, overwrite: bool) -> None:
+    """Refuse a folder whose files the comparison would replace unasked."""
+    if folder.is_file():
+        raise FedidsError(f"{folder} is a file, and a comparison needs a folder. Choose another --out.")
+    taken = [name for name in FILES if (folder / name).exists()]
+    if taken and not overwrite and not any((folder / _STORE).glob(f"*{_SUFFIX}")):
+        raise FedidsError(f"{folder} already holds {taken[0]}. Choose another --out, or replace it with --overwrite.")
+
+
+def _check_no_pipes(sources: Sources, progress: Progress | None) -> None:
+    inputs, test = sources.locate(progress)
+    for source in (*inputs.values(), test, sources.coordinator_data):
+        if isinstance(source, str | PathLike) and (str(source) == "-" or Path(source).is_fifo()):
+            raise FedidsError(f"A comparison reads {source} again for each seed, so it needs a file, not a pipe.")
+
+
+@dataclass
+class _Planner:
+    """Deals out the rows one split at a time, so that only the splits being worked on are in memory."""
+
+    sources: Sources
+    store: Path
+    overwrite: bool
+    baselines: Sequence[str]
+    contracts: Any
+    willingness: Mapping[str, float]
+    device: str
+    progress: Progress | None
+    planned: list[tuple[Callable[[Scored], Result], Path]] = field(default_factory=list)
+    notes: dict[str, None] = field(default_factory=dict)
+    hashes: dict[str, str] = field(default_factory=dict)
+    columns: dict[str, float] | None = None
+    _said: set[str] = field(default_factory=set)
+
+    def jobs(self, variants: Mapping[str, Recipe], seeds: Sequence[int]) -> Iterator[tuple[Job, Path]]:
+        """Each job that has no result yet, with the file to leave it in."""
+        started: set[Path] = set()
+        pairs = list(itertools.product(seeds, variants))
+        for done, (seed, name) in enumerate(pairs):
+            federated = self._federated(variants[name].with_settings({"seed": seed}))
+            if not done:
+                self._begin(federated.holdings)
+            truth = _truth_hash(federated.holdings)
+            baselines, notes = baselines_of(federated, self.baselines)
+            self.notes |= dict.fromkeys(notes)
+            for position, job in enumerate([federated, *baselines]):
+                if self.progress:
+                    share = 100 * done + 100 * position // (1 + len(baselines))
+                    self.progress(f"{name}, {job.site or job.training}, seed {seed}", share, 100 * len(pairs))
+                path = self.store / (job.key() + _SUFFIX)
+                self.planned.append((partial(Result, name, job.training, job.site, seed, truth), path))
+                if path not in started and not _is_stored(path):
+                    started.add(path)
+                    yield job, path
+
+    def _begin(self, holdings: Holdings) -> None:
+        """Earlier results are discarded only now, when the data has proved readable."""
+        if self.overwrite:
+            for path in list(self.store.glob(f"*{_SUFFIX}")):
+                path.unlink()
+        test = Rows.concatenate([Rows.from_frame(frame, holdings.schema) for frame in holdings.test])
+        self.hashes, self.columns = holdings.hashes, telling_columns(training_rows(holdings), test, holdings.schema)
+
+    def _federated(self, recipe: Recipe) -> Job:
+        types, menu = make_offer(self.contracts, recipe)
+        with kept_logs() as records:
+            _check_no_pipes(self.sources, self.progress)
+            holdings = gather(self.sources, recipe, self.progress)
+        for record in records:
+            if record.getMessage() not in self._said:
+                self._said.add(record.getMessage())
+                log.log(record.levelno, "%s", record.getMessage())
+        if not sum(frame.height for frame in holdings.test):
+            raise FedidsError("There are no test rows to compare on. Give --test, or set data.test above 0.")
+        willingness = draw_willingness(types, list(holdings.sites), recipe.seed, self.willingness)
+        return Job(FEDERATED, recipe, holdings, unseen_test(holdings), self.device, menu, willingness)
+
+
+def _truth_hash(holdings: Holdings) -> str:
+    """Equal for variants whose scores can be compared, even if they chose other columns."""
+    labels = cs.by_name(holdings.schema.label or [], require_all=False)
+    return rows_hash([frame.select(labels, pl.row_index("")) for frame in holdings.test])
+
+
+def _run_all(jobs: Iterable[tuple[Job, Path]], workers: int) -> None:
+    if workers == 1:
+        for job, path in jobs:
+            _run(job, path)
+        return
+    pool = ProcessPoolExecutor(workers, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN))
+    running: set[Future[None]] = set()
+    try:
+        for job, path in jobs:
+            running = _wait(running, at_most=workers - 1) | {pool.submit(_run, job, path)}
+        _wait(running, at_most=0)
+    except BrokenProcessPool as error:
+        raise FedidsError("A worker process died, perhaps for lack of memory. Go on with fewer --workers.") from error
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _wait(running: set[Future[None]], at_most: int) -> set[Future[None]]:
+    while len(running) > at_most:
+        finished, running = wait(running, return_when=FIRST_COMPLETED)
+        for future in finished:
+            future.result()
+    return running
+
+
+def _run(job: Job, path: Path) -> None:
+    write_atomically(path, job.run().model_dump_json().encode())
+
+
+def _is_stored(path: Path) -> bool:
+    """A result that is damaged, or of another format, is worked out again."""
+    try:
+        Scored.model_validate_json(path.read_bytes())
+    except (FileNotFoundError, ValidationError):
+        return False
+    return True

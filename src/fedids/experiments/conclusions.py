@@ -1,0 +1,87 @@
+"""A comparison in words and cells, the same for the terminal and the page."""
+
+from collections.abc import Iterator, Mapping
+
+from fedids.experiments.comparison import Comparison
+from fedids.experiments.jobs import ALONE, FEDERATED, LABELS_ALONE, POOLED
+from fedids.experiments.statistics import Difference
+from fedids.text import percent, some
+
+TITLES = {
+    "accuracy": "accuracy",
+    "macro_f1": "macro-F1",
+    "unseen_macro_f1": "unseen macro-F1",
+    "binary_recall": "attacks caught",
+    "false_alarm_rate": "false alarms",
+    "flagged": "share flagged",
+}
+_BESIDE = {ALONE: "for a site alone", LABELS_ALONE: "for the coordinator alone", POOLED: "pooled"}
+_NAMED = 12
+_FAILURES = 3
+
+
+def legend(comparison: Comparison) -> str:
+    seeds, against = len(comparison.seeds), "a baseline less its federated run"
+    if len(comparison.variants) > 1:
+        against += f", or a federated run less {next(iter(comparison.variants))}"
+    difference = f"A difference is {against}, in {TITLES[comparison.judged]}"
+    if seeds == 1:
+        return f"Percent, from one seed, so noise cannot be told apart. {difference}."
+    return (
+        f"Percent, mean ± standard deviation over {seeds} seeds. {difference}, ± its 95% margin in a paired t-test. "
+        "More seeds narrow the margin."
+    )
+
+
+def findings(comparison: Comparison) -> list[str]:
+    """Who is ahead, which sites lose by joining, and what failed or does not apply. The first is the headline."""
+    if not any(line.by_seed for line in comparison.lines if line.training == FEDERATED):
+        said = ["No federated run gave a model."]
+    elif comparison.judged == "flagged":
+        said = ["Without labels, no run can be called better.", "The figures are the share of test rows flagged."]
+    else:
+        said = [*_leader(comparison), *_sites(comparison)]
+    failed = [
+        f"{result.variant}, {result.site or result.training}, seed {result.seed} is left out. {result.scored.error}"
+        for result in comparison.results
+        if result.scored.error
+    ]
+    more = [f"So are {len(failed) - _FAILURES:,} more runs; runs.csv says why."] if failed[_FAILURES:] else []
+    return [*said, *failed[:_FAILURES], *more, *comparison.notes]
+
+
+def _leader(comparison: Comparison) -> Iterator[str]:
+    means = {(line.variant, line.training): s.mean for line in comparison.lines if (s := line.scores["macro_f1"])}
+    best, *others = (line[0] for line in sorted(means, key=lambda line: -means[line]) if line[1] == FEDERATED)
+    leads = {other: comparison.difference((best, FEDERATED), (other, FEDERATED)) for other in others}
+    if None in leads.values():
+        yield "The variants differ in their test rows or classes, so they are not ranked."
+        return
+    beside = [f"{percent(means[best, name])} {how}" for name, how in _BESIDE.items() if (best, name) in means]
+    against = ", against " + " and ".join(filter(None, [", ".join(beside[:-1]), beside[-1]])) if beside else ""
+    yield f"Federated, {best} reaches a macro-F1 of {percent(means[best, FEDERATED])}{against}."
+    if close := [other for other, lead in leads.items() if lead and not lead.real]:
+        doubt = "is within the noise" if len(comparison.seeds) > 1 else "rests on one seed"
+        yield f"It is the best variant, but its lead over {some(close, _NAMED)} {doubt}."
+    elif others:
+        yield "It is the best variant, by more than the noise."
+
+
+def _sites(comparison: Comparison) -> Iterator[str]:
+    for variant in comparison.variants:
+        gains = [gain for gain in comparison.gains if gain.variant == variant and gain.overall]
+        federation = f"Federation with {variant}" if len(comparison.variants) > 1 else "Federation"
+        losses = [
+            *_losses(federation, "macro-F1 on all test rows", {gain.site: gain.overall for gain in gains}),
+            *_losses(federation, "accuracy on the site's own rows", {gain.site: gain.own for gain in gains}),
+        ]
+        yield from losses
+        if gains and not losses:
+            yield f"{federation} made no site worse than training alone."
+
+
+def _losses(federation: str, measure: str, gains: Mapping[str, Difference | None]) -> Iterator[str]:
+    lost = sorted((gain.mean, site, gain.real) for site, gain in gains.items() if gain and gain.mean < 0)
+    for certain, how in ((True, "by more than the noise"), (False, "by what may be noise")):
+        if sites := [f"{site} ({100 * mean:+.2f})" for mean, site, real in lost if real == certain]:
+            yield f"{federation} lowered {measure}, {how}, for {some(sites, _NAMED)}."

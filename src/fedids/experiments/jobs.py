@@ -1,0 +1,180 @@
+"""The runs of a comparison: a variant's federated run, and the baselines that stand beside it."""
+
+import hashlib
+import logging
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from importlib.metadata import version
+from logging.handlers import BufferingHandler
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Literal
+
+import polars as pl
+from pydantic import BaseModel
+
+from fedids.data.site_data import SiteData
+from fedids.detection.evaluation import evaluate_frames, score_frames
+from fedids.detection.metrics import Metrics
+from fedids.detection.model import Model
+from fedids.errors import FedidsError
+from fedids.features.rows import Rows
+from fedids.report.audit.overlap import parties
+from fedids.simulation.partition import Holdings
+from fedids.simulation.results import conclude
+from fedids.simulation.run import run_locally
+from fedids.training.folder import RunFolder
+from fedids.training.plan import Items
+from fedids.training.recipe import Recipe
+
+FEDERATED, POOLED, ALONE, LABELS_ALONE = "federated", "pooled", "alone", "coordinator-alone"
+CLASSICAL = ("boosted-trees", "decision-tree", "k-nn", "linear-svm", "logistic-regression")
+BASELINES = (POOLED, ALONE, *CLASSICAL)
+
+
+class Scored(BaseModel):
+    """What a job leaves on disk. `own` is each site's accuracy on its own rows; `error` says why there is no model."""
+
+    format: Literal[1] = 1
+    metrics: Metrics = {}
+    own: dict[str, float | None] = {}
+    error: str | None = None
+    warnings: list[str] = []
+    cpu_s: float = 0
+
+
+@dataclass(frozen=True)
+class Job:
+    """One model to train and score. `unseen` are the test rows that no party of the whole fleet trains on."""
+
+    training: str
+    recipe: Recipe
+    holdings: Holdings
+    unseen: list[pl.DataFrame]
+    device: str = "cpu"
+    menu: Items = ()
+    willingness: Mapping[str, float] = field(default_factory=dict)
+    site: str | None = None
+
+    def key(self) -> str:
+        """A hash of all that the result depends on."""
+        settings: tuple[Any, ...] = (self.recipe, self.device, self.menu, sorted(self.willingness.items()))
+        if self.training in CLASSICAL:
+            settings = (self.recipe.features, self.recipe.seed, version("scikit-learn"))
+        tests = rows_hash(self.holdings.test), rows_hash(self.unseen)
+        facts = (version("fedids"), self.training, settings, self.holdings.schema, tests)
+        return hashlib.sha256(repr(facts).encode() + self.holdings.digest()).hexdigest()[:32]
+
+    def run(self) -> Scored:
+        started = time.process_time()
+        with kept_logs() as records:
+            scored = self._fit_classical() if self.training in CLASSICAL else self._train_network()
+        warnings = [record.getMessage() for record in records if record.levelno >= logging.WARNING]
+        return scored.model_copy(update={"warnings": warnings, "cpu_s": time.process_time() - started})
+
+    def _train_network(self) -> Scored:
+        with TemporaryDirectory() as scratch:
+            finished = run_locally(
+                self.recipe,
+                self.holdings,
+                RunFolder(Path(scratch)),
+                menu=self.menu,
+                willingness=self.willingness,
+                device=self.device,
+                workers=1,
+            )
+        try:
+            model, metrics = conclude(finished, self.holdings)
+        except FedidsError as error:
+            return Scored(error=str(error))
+        unseen = evaluate_frames(model, self.unseen, model.schema.label)
+        own = {name: _own_accuracy(model, data) for name, data in self.holdings.sites.items()}
+        return Scored(metrics={**metrics, "audit": {"unseen": unseen}}, own=own)
+
+    def _fit_classical(self) -> Scored:
+        from fedids.experiments.classical import Classical  # scikit-learn takes a second to import
+
+        schema, rows = self.holdings.schema, _labelled_rows(self.holdings)
+        fitted = Classical.fit(self.training, rows, schema, self.recipe.features, self.recipe.seed)
+        test, unseen = (
+            score_frames(schema, fitted.classify, frames, schema.label) for frames in (self.holdings.test, self.unseen)
+        )
+        return Scored(metrics={**test, "audit": {"unseen": unseen}})
+
+
+def baselines_of(federated: Job, wanted: Sequence[str]) -> tuple[list[Job], list[str]]:
+    """The baselines on a federated run's own rows, and a sentence for each that does not apply."""
+    holdings, recipe = federated.holdings, federated.recipe
+    # All modes give the same model, and a baseline has nobody to pay or to be late for.
+    plain = recipe.with_settings({"privacy": "none", "deadline_s": 1e9})
+    base = replace(federated, recipe=plain, menu=(), willingness={})
+    classes = set(_labelled_rows(holdings).labels)
+    jobs, notes = [], []
+    if POOLED in wanted:
+        # Where sites take a fixed number of steps, the one site takes them all, so that both sides do the same work.
+        same_work = plain.with_settings({"training.steps": recipe.training.steps * len(holdings.sites)})
+        pool = _pool(list(holdings.sites.values()))
+        jobs.append(replace(base, training=POOLED, recipe=same_work, holdings=replace(holdings, sites={POOLED: pool})))
+    if ALONE in wanted:
+        able = {
+            name: data
+            for name, data in holdings.sites.items()
+            if (recipe.training.needs_labels if (data.fit.labels >= 0).any() else recipe.novelty)
+        }
+        by_itself = replace(base, training=ALONE, recipe=plain.with_settings({"coordinator": None}))
+        for name, data in able.items():
+            jobs.append(replace(by_itself, site=name, holdings=replace(holdings, sites={name: data}, coordinator=None)))
+        if unable := len(holdings.sites) - len(able):
+            notes.append(
+                f"{unable} of the {len(holdings.sites)} sites are not run alone, "
+                f"since {recipe.base} gives no detector without labels to train on."
+            )
+        if holdings.coordinator:
+            nothing = holdings.coordinator.fit.take(slice(0))
+            no_sites = replace(holdings, sites={"nobody": SiteData(nothing, nothing, nothing)})
+            jobs.append(replace(base, training=LABELS_ALONE, holdings=no_sites))
+    classical = [name for name in CLASSICAL if name in wanted]
+    if len(classes) > 1:
+        jobs += [replace(base, training=name) for name in classical]
+    elif classical:
+        notes.append(f"Not run, for want of labelled rows of two classes: {', '.join(classical)}.")
+    return jobs, notes
+
+
+def rows_hash(frames: Sequence[pl.DataFrame]) -> str:
+    digest = hashlib.sha256(pl.__version__.encode())
+    for frame in frames:
+        digest.update(frame.hash_rows().to_numpy().tobytes())
+    return digest.hexdigest()
+
+
+@contextmanager
+def kept_logs() -> Iterator[list[logging.LogRecord]]:
+    """Hold back what the library logs, so that a comparison can say each thing once."""
+    log, keeper = logging.getLogger("fedids"), BufferingHandler(capacity=2**62)
+    before = log.handlers, log.propagate
+    log.handlers, log.propagate = [keeper], False
+    try:
+        yield keeper.buffer
+    finally:
+        log.handlers, log.propagate = before
+
+
+def _pool(sites: Sequence[SiteData]) -> SiteData:
+    return SiteData(*(Rows.concatenate([getattr(data, part) for data in sites]) for part in ("fit", "held", "test")))
+
+
+def _labelled_rows(holdings: Holdings) -> Rows:
+    return Rows.concatenate([data.fit.take(data.fit.labels >= 0) for data in parties(holdings)])
+
+
+def _own_accuracy(model: Model, data: SiteData) -> float | None:
+    """On the site's test rows; where one table was split among sites, it has only its held rows."""
+    rows = data.test if len(data.test) else data.held
+    rows = rows.take(rows.labels >= 0)
+    if not len(rows):
+        return None
+    features = model.rule.encoder.encode(rows)
+    return float((model.rule.decide(features, model.logits(features)).classes == rows.labels).mean())

@@ -1,1 +1,0 @@
-"""The steps of a run, one to a file."""

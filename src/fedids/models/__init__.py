@@ -1,0 +1,1 @@
+"""Model families: the classifiers that a run can train."""

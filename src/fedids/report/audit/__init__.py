@@ -1,0 +1,1 @@
+"""Checks for what inflates or undermines a score."""

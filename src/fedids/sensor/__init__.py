@@ -1,0 +1,1 @@
+"""The detector at work on one network, for a file or for months."""

@@ -1,0 +1,1 @@
+"""The forms in which incidents and verdicts are reported."""

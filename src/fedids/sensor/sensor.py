@@ -1,0 +1,161 @@
+"""One network's flows to verdicts and incidents, from files or from a feed that never ends."""
+
+import logging
+import math
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from threading import Event
+from typing import Protocol
+
+import polars as pl
+
+from fedids.data.inputs import read_batches
+from fedids.detection.decision import UNKNOWN
+from fedids.detection.detector import Detector
+from fedids.detection.model import model_path
+from fedids.errors import FedidsError
+from fedids.features.flows import with_features
+from fedids.features.windows import Context
+from fedids.files import File
+from fedids.incidents.allow import AllowRule, allowed_by, load_rules
+from fedids.incidents.incident import Incident
+from fedids.incidents.tracker import Tracker
+from fedids.sensor.health import REPORT_S, Health, Vitals
+from fedids.sensor.reloading import Reloading
+from fedids.tables.conform import conform
+from fedids.tables.schema import ATTACK, FLOWS
+from fedids.traffic.flows import FLOW_COLUMNS, for_print
+
+_log = logging.getLogger(__name__)
+
+
+class Feed(Protocol):
+    """Flows as they happen: an `Interface` or a `Follower`."""
+
+    name: str
+
+    def history(self) -> pl.DataFrame:
+        """Flows that an earlier run judged, to fill the context's windows again."""
+
+    def batches(self, stop: Event) -> Iterator[pl.DataFrame]:
+        """At least one batch a second, perhaps empty, until soon after `stop` is set."""
+
+    def counts(self) -> Counter[str]:
+        """Totals of `packets`, `drops`, `evictions` and `unreadable`."""
+
+
+class Sensor:
+    """`counts` totals `flows`, `flagged`, `silenced` and `incidents`; `silenced` counts flows by a rule's reason."""
+
+    def __init__(self, model: File, allow: File | None = None) -> None:
+        self.counts: Counter[str] = Counter()
+        self.silenced: Counter[str] = Counter()
+        self._detector = Reloading(model_path(model), _load_detector)
+        self._allow = Reloading(Path(allow), self._load_rules) if allow else None
+        self._context = Context()
+        self._expired: set[AllowRule] = set()
+
+    def read(self, *paths: File) -> Iterator[pl.DataFrame]:
+        """Judged flows of files or folders: flow columns, features, verdicts, and the reason they are `allowed`."""
+        for path in paths:
+            yield from map(self._judge, read_batches(Path(path), self._detector.value.schema))
+
+    def watch(self, feed: Feed, stop: Event, metrics_port: int | None = None) -> Iterator[pl.DataFrame]:
+        """Judged flows until `stop`. Between batches, changed files are loaded again and health is reported."""
+        health, vitals, reported = Health(feed.name), self._vitals(feed), time.monotonic()
+        self._context.add(feed.history())
+        with ExitStack() as stack:
+            if metrics_port:
+                from fedids.sensor.prometheus import serve_metrics
+
+                stack.enter_context(serve_metrics(metrics_port, lambda: vitals))
+            for number, flows in enumerate(feed.batches(stop)):
+                if not number:
+                    _log.info(f"Watching {feed.name} with model {vitals.model_sha256[:12]}.")
+                self._detector.refresh()
+                if self._allow:
+                    self._allow.refresh()
+                yield self._judge(flows) if flows.height or not number else pl.DataFrame()
+                vitals = self._vitals(feed)
+                if time.monotonic() - reported >= REPORT_S:
+                    reported = time.monotonic()
+                    health.check(vitals)
+        health.report(vitals)
+
+    def incidents(self, batches: Iterable[pl.DataFrame]) -> Iterator[tuple[list[Incident], float]]:
+        """For each batch of `read` or `watch`, the incidents that opened or closed, and the traffic's clock.
+
+        At the end, even one that an error brings, all are closed and the clock is infinite.
+        """
+        tracker, before = Tracker(), time.monotonic()
+        try:
+            for judged in batches:
+                model, now = self._detector.value.model, time.monotonic()
+                if judged.is_empty():
+                    yield self._counted(tracker.wait(now - before)), tracker.now
+                else:
+                    yield self._counted(tracker.add(judged, model.rule.false_alarms, model.sha256)), tracker.now
+                before = now
+        except FedidsError:
+            yield self._counted(tracker.flush()), math.inf
+            raise
+        yield self._counted(tracker.flush()), math.inf
+
+    def _counted(self, incidents: list[Incident]) -> list[Incident]:
+        self.counts["incidents"] += sum(incident.status == "open" for incident in incidents)
+        return incidents
+
+    def _judge(self, flows: pl.DataFrame) -> pl.DataFrame:
+        detector, rules = self._detector.value, self._allow.value if self._allow else []
+        for rule in {rule for rule in rules if rule.has_expired()} - self._expired:
+            self._expired.add(rule)
+            _log.warning(f"The allow rule '{rule.reason}' has expired, and silences nothing.")
+        rows = with_features(flows, self._context)
+        judged = rows.hstack(detector.judge(conform(rows, detector.schema, "The flows")))
+        allowed = allowed_by(rules, judged)
+        self.counts.update(
+            flows=judged.height, flagged=int((judged["verdict"] == ATTACK).sum()), silenced=allowed.count()
+        )
+        self.silenced.update(dict(allowed.drop_nulls().value_counts().iter_rows()))
+        return judged.with_columns(allowed)
+
+    def _load_rules(self, path: Path) -> list[AllowRule]:
+        schema = self._detector.value.schema
+        return load_rules(path, [UNKNOWN, *(name for name in schema.classes if name not in schema.benign)])
+
+    def _vitals(self, feed: Feed) -> Vitals:
+        model = self._detector.value.model
+        stale = self._detector.is_stale + bool(self._allow and self._allow.is_stale)
+        age_s = time.time() - self._detector.modified
+        return Vitals(self.counts + feed.counts(), model.rule.false_alarms, model.sha256, age_s, stale)
+
+
+def find_incidents(model: File, *inputs: File, allow: File | None = None) -> list[Incident]:
+    """The incidents in captures, Zeek conn logs, EVE logs or folders of them, the earliest first."""
+    sensor = Sensor(model, allow)
+    return closed(sensor.incidents(sensor.read(*inputs)))
+
+
+def closed(reports: Iterable[tuple[list[Incident], float]]) -> list[Incident]:
+    """Each incident once, in its final state, the earliest first."""
+    final = (incident for incidents, _ in reports for incident in incidents if incident.status == "closed")
+    return sorted(final, key=lambda incident: incident.first)
+
+
+def as_table(judged: pl.DataFrame, *, with_allowed: bool) -> pl.DataFrame:
+    """Judged flows as they are printed: without their features."""
+    verdicts = judged.columns[judged.get_column_index("verdict") : None if with_allowed else -1]
+    return for_print(judged.select(*FLOW_COLUMNS, *verdicts))
+
+
+def _load_detector(path: Path) -> Detector:
+    detector = Detector.load(path)
+    if detector.schema.name != FLOWS:
+        raise FedidsError(
+            f"{path} was trained on a table (schema '{detector.schema.name}'), which has no hosts or times. Incidents, "
+            f"EVE, --allow and live traffic need a model of schema '{FLOWS}', trained on captures or logs."
+        )
+    return detector

@@ -1,0 +1,1 @@
+"""A fleet on one machine, and dealing rows to its sites."""

@@ -1,0 +1,185 @@
+"""Who holds which rows in a run on one machine."""
+
+import hashlib
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from fedids.data.agreement import LeftOut, agree_schema, choose_label, keep_shared, stack
+from fedids.data.known import KNOWN
+from fedids.data.site_data import SiteData, derive_seed
+from fedids.data.sources import Sources, Table, hashes_of
+from fedids.data.splits import split_rows
+from fedids.detection.bursts import without_bursts
+from fedids.errors import FedidsError
+from fedids.features.rows import UNSEEN, Rows
+from fedids.progress import Progress
+from fedids.tables.schema import FLOWS, Schema
+from fedids.text import listed
+from fedids.traffic.exclude import Exclusions
+from fedids.training.recipe import Recipe
+
+log = logging.getLogger(__name__)
+
+_FEW_FLOWS = 100
+
+
+@dataclass(frozen=True)
+class Holdings:
+    """`test` holds conformed frames: the test file, or what was held out of each input."""
+
+    schema: Schema
+    sites: Mapping[str, SiteData]
+    coordinator: SiteData | None
+    test: list[pl.DataFrame]
+    left_out: LeftOut
+    hashes: dict[str, str]
+
+    def digest(self) -> bytes:
+        digest = hashlib.sha256()
+        for name, data in (*sorted(self.sites.items()), ("", self.coordinator)):
+            digest.update(name.encode() + (data.digest() if data else b""))
+        return digest.digest()
+
+
+def gather(sources: Sources, recipe: Recipe, progress: Progress | None = None) -> Holdings:
+    """Read the inputs, set the test rows aside, agree the schema on the rest, and deal them out."""
+    inputs, test_input = sources.locate(progress)
+    are_sites = len(inputs) > 1 or isinstance(sources.data, Mapping)
+    if are_sites and (recipe.data.sites not in (None, len(inputs)) or recipe.data.split != "iid"):
+        raise FedidsError("Each input is a site already. Leave out --sites and --split.")
+    exclusions = None if sources.exclude is None else Exclusions.load(Path(sources.exclude))
+    tables = {name: Table.read(data, exclusions) for name, data in inputs.items()}
+    own = [] if sources.coordinator_data is None else [Table.read(sources.coordinator_data, exclusions)]
+    given_test = [] if test_input is None else [Table.read(test_input)]
+    _check_one_kind([*tables.values(), *own, *given_test])
+    hashes = hashes_of([*tables.values(), *own, *given_test])
+
+    label = choose_label([*tables.values(), *own], sources)
+    test_share = 0 if given_test else recipe.data.test
+    parts = {name: _part(tables.pop(name), label, test_share, recipe) for name in inputs}
+    schema, left_out = _agree([kept for kept, _ in parts.values()] + own, label, sources, recipe)
+
+    sites, coordinator = _deal(parts, own, schema, recipe, are_sites=are_sites)
+    tests = [table.conformed(schema) for table in given_test or [held for _, held in parts.values()]]
+    holdings = Holdings(schema, sites, coordinator, tests, left_out, hashes)
+    _announce(holdings)
+    return holdings
+
+
+def own_data(name: str, table: Table, schema: Schema, recipe: Recipe) -> SiteData:
+    """A deployed site's rows, parted just as a run on one machine parts a site's file."""
+    kept, held = _part(table, schema.label, recipe.data.test, recipe)
+    return _site_data(name, _rows(kept, schema), _rows(held, schema), schema, recipe)
+
+
+def coordinator_data(table: Table | None, schema: Schema, recipe: Recipe) -> SiteData | None:
+    """A deployed coordinator's own rows, if it has any."""
+    return _coordinator_data(_rows(table, schema) if table else None, recipe, by_time=schema.name == FLOWS)
+
+
+def _agree(training: list[Table], label: str | None, sources: Sources, recipe: Recipe) -> tuple[Schema, LeftOut]:
+    source = training[0].source if len(training) == 1 else "The training data"
+    schema, left_out = agree_schema(Table(source, stack([table.frame for table in training])), label, sources)
+    if sources.schema is None and schema.name not in KNOWN:
+        schema, unshared = keep_shared(schema, training)
+        left_out |= unshared
+    for reason in dict.fromkeys(left_out.values()):
+        names = [name for name in left_out if left_out[name] == reason]
+        log.info("Left out of the features (%s): %s.", reason, listed(names, 20))
+    return schema.binary() if recipe.data.classes == "binary" else schema, left_out
+
+
+def _deal(
+    parts: Mapping[str, tuple[Table, Table]], own: list[Table], schema: Schema, recipe: Recipe, *, are_sites: bool
+) -> tuple[dict[str, SiteData], SiteData | None]:
+    """The rows of each site and of the coordinator. Inputs that are sites keep their own test rows."""
+    rows = {name: _rows(kept, schema) for name, (kept, _) in parts.items()}
+    tests = {name: _rows(held, schema) for name, (_, held) in parts.items() if are_sites}
+    if not are_sites:
+        [(name, (kept, _))] = parts.items()
+        shares = split_rows(kept.frame, rows[name].labels, recipe.data.split, recipe.data.sites, recipe.seed)
+        rows = {site: rows[name].take(which) for site, which in shares.items()}
+    coordinator = _rows(own[0], schema) if own else None
+    if recipe.data.coordinator_rows and not own:
+        rows, coordinator = _move_to_coordinator(rows, recipe)
+    sites = {name: _site_data(name, rows[name], tests.get(name), schema, recipe) for name in rows}
+    return sites, _coordinator_data(coordinator, recipe, by_time=bool(own) and own[0].flows)
+
+
+def _check_one_kind(tables: list[Table]) -> None:
+    kinds = {table.flows: table.source for table in tables}
+    if len(kinds) > 1:
+        raise FedidsError(f"{kinds[True]} holds traffic, but {kinds[False]} is an ordinary table. Give one kind.")
+
+
+def _part(table: Table, label: str | None, test_share: float, recipe: Recipe) -> tuple[Table, Table]:
+    """Training and test rows."""
+    kept, held = table.hold_out(label, test_share, recipe.seed)
+    if recipe.data.fraction < 1:
+        used, _ = Table(table.source, table.frame[kept]).hold_out(label, 1 - recipe.data.fraction, recipe.seed)
+        kept = kept[used]
+    training = table.frame[kept]
+    if table.flows and recipe.novelty and recipe.trim:
+        training = without_bursts(training, label, table.source)
+    return Table(table.source, training), Table(table.source, table.frame[held])
+
+
+def _rows(table: Table, schema: Schema) -> Rows:
+    return Rows.from_frame(table.conformed(schema), schema)
+
+
+def _site_data(name: str, rows: Rows, test: Rows | None, schema: Schema, recipe: Recipe) -> SiteData:
+    if unseen := np.count_nonzero(rows.labels == UNSEEN):
+        log.warning("%s: %s rows have a label that is not in the schema, and train nothing.", name, f"{unseen:,}")
+    if schema.name == FLOWS and len(rows) < _FEW_FLOWS:
+        log.warning("%s has only %d flows to learn from, so its normal traffic may be flagged.", name, len(rows))
+    return SiteData.part(
+        rows, recipe.data.validation, derive_seed(recipe.seed, name), by_time=schema.name == FLOWS, test=test
+    )
+
+
+def _coordinator_data(rows: Rows | None, recipe: Recipe, *, by_time: bool) -> SiteData | None:
+    if rows is None and recipe.coordinator:
+        raise FedidsError("This recipe trains at the coordinator. Give --coordinator-data or --coordinator-rows.")
+    if rows is None:
+        return None
+    if not (rows.labels >= 0).any():
+        raise FedidsError(
+            "The coordinator's rows have no labels. Give it a labelled file, or name the column with --label."
+        )
+    return SiteData.part(rows, recipe.data.coordinator_validation, recipe.seed, by_time=by_time)
+
+
+def _move_to_coordinator(sites: Mapping[str, Rows], recipe: Recipe) -> tuple[dict[str, Rows], Rows]:
+    """Move labelled rows, drawn at random, to the coordinator, and hide the labels of the rest."""
+    pooled, wanted = Rows.concatenate(list(sites.values())), recipe.data.coordinator_rows
+    labelled = np.flatnonzero(pooled.labels >= 0)
+    if wanted > len(labelled):
+        raise FedidsError(
+            f"The coordinator is to hold {wanted:,} labelled rows, but there are only {len(labelled):,} to train on. "
+            "Lower --coordinator-rows."
+        )
+    moved = np.zeros(len(pooled), bool)
+    moved[np.random.default_rng(derive_seed(recipe.seed, "moved")).permutation(labelled)[:wanted]] = True
+    by_site = np.split(moved, np.cumsum([len(rows) for rows in sites.values()])[:-1])
+    kept = {name: rows.take(~gone).without_labels() for (name, rows), gone in zip(sites.items(), by_site, strict=True)}
+    return kept, pooled.take(moved)
+
+
+def _announce(holdings: Holdings) -> None:
+    sites = holdings.sites.values()
+    labelled = sum(bool((data.fit.labels >= 0).any()) for data in sites)
+    rows = sum(len(data.fit) + len(data.held) for data in sites)
+    if not rows and not holdings.coordinator:
+        raise FedidsError("The inputs hold no rows to train on.")
+    places = [f"at {'all' if labelled == len(sites) else labelled} of the sites"] if labelled else []
+    places += ["at the coordinator" + ("" if labelled else " only")] if holdings.coordinator else []
+    situation = (
+        f"Labels are {' and '.join(places)}" if places else "There are no labels, so the run learns what is normal"
+    )
+    log.info("%s sites hold %s rows to learn from. %s.", f"{len(sites):,}", f"{rows:,}", situation)

@@ -1,0 +1,1 @@
+"""Traffic as it happens: an interface, or a log that grows."""

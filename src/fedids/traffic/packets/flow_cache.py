@@ -1,0 +1,105 @@
+"""Pieces of flows, which is how the meter holds both packets and open connections, and their two directions."""
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from fedids.traffic.addresses import spell
+from fedids.traffic.flows import (
+    DNS_IDLE_S,
+    DNS_PORTS,
+    FLOW_COLUMNS,
+    ICMP6_REPLIES,
+    ICMP_REPLIES,
+    OTHER_IDLE_S,
+    SYN,
+    TCP_IDLE_S,
+    flag_letters,
+    no_flows,
+)
+from fedids.traffic.packets.decoder import END, ICMP, ICMP6, TCP, UDP, Packets
+
+Pieces = NDArray[np.void]
+
+PIECE = np.dtype(
+    [
+        ("ends", END, 2),
+        ("protocol", "u4"),
+        ("start_us", "i8"),
+        ("last_us", "i8"),
+        ("packets", "i8", 2),
+        ("ip_bytes", "i8", 2),
+        ("idle_us", "i4"),
+        ("flags", "u1"),
+        ("source", "u1"),
+        ("continued", "?"),
+    ],
+    align=True,
+)
+"""The lower end comes first, so that both directions share a key. `flags` has four bits for each end."""
+KEY_WORDS = 5
+"""The ends and the protocol fill this many 64-bit words."""
+
+_ACK, _PLAIN = 0x10, 8
+_PROTOCOL_NAMES = {TCP: "tcp", UDP: "udp", ICMP: "icmp", ICMP6: "icmp"}
+# These ports mark the destination of a flow whose beginning was missed. 68 is DHCP's client.
+_HIGH_SERVER_PORTS = (1883, 2404, 3306, 3389, 4840, 5060, 5432, 5683, 8000, 8080, 8443, 8883, 20000, 44818, 47808)
+_IS_SERVER_PORT = np.isin(np.arange(1 << 16), [*range(68), *range(69, 1024), *_HIGH_SERVER_PORTS])
+_IS_DNS_PORT = np.isin(np.arange(1 << 16), DNS_PORTS)
+
+
+def from_packets(packets: Packets) -> Pieces:
+    """One piece a packet, with the direction and timeout that its flow would get if it were the first."""
+    pieces = np.zeros(len(packets), PIECE)
+    sender, receiver = (packets[side].view(f"S{END.itemsize}") for side in ("src", "dst"))
+    is_high = sender > receiver
+    ends = pieces["ends"].view(sender.dtype)
+    ends[:, 0], ends[:, 1] = np.where(is_high, receiver, sender), np.where(is_high, sender, receiver)
+    pieces["protocol"] = protocol = packets["protocol"].copy()
+    pieces["start_us"] = pieces["last_us"] = (packets["time"] * 1e6).round()
+    for end, sent in enumerate((~is_high, is_high)):
+        pieces["packets"][:, end], pieces["ip_bytes"][:, end] = sent, packets["ip_bytes"] * sent
+    flags = packets["tcp_flags"] & (7 | _ACK)
+    # The fourth bit marks any packet but a lone SYN, so that an attempt can be told from a connection.
+    pieces["flags"] = (flags & 7 | (flags != SYN) * np.uint8(_PLAIN)) << is_high * np.uint8(4)
+    pieces["source"] = is_high ^ _is_reply(packets)
+    is_dns = (protocol == UDP) & (_IS_DNS_PORT[packets["src"]["port"]] | _IS_DNS_PORT[packets["dst"]["port"]])
+    pieces["idle_us"] = np.select([protocol == TCP, is_dns], [TCP_IDLE_S, DNS_IDLE_S], OTHER_IDLE_S) * 1e6
+    return pieces
+
+
+def _is_reply(packets: Packets) -> NDArray[np.bool]:
+    """Whether a packet that opens a flow looks like the answer to one that was missed."""
+    src_port, dst, flags = packets["src"]["port"], packets["dst"]["ip"], packets["tcp_flags"]
+    from_server = _IS_SERVER_PORT[src_port] & ~_IS_SERVER_PORT[packets["dst"]["port"]]
+    is_reply = np.where(flags & SYN, flags & _ACK != 0, from_server)
+    for protocol, replies in ((ICMP, ICMP_REPLIES), (ICMP6, ICMP6_REPLIES)):
+        rows = np.flatnonzero(packets["protocol"] == protocol)
+        is_reply[rows] = np.isin(src_port[rows], [*replies.values()])
+    is_ipv4 = (dst[:, 0] == 0) & (dst[:, 11] == 255)
+    to_group = np.where(is_ipv4, (dst[:, 12] >= 224) | (dst[:, 15] == 255), dst[:, 0] == 255)
+    return np.asarray(is_reply & ~to_group)
+
+
+def to_flows(pieces: Pieces) -> pl.DataFrame:
+    """Rows of the flow table for the pieces that hold packets."""
+    pieces = pieces.compress(pieces["packets"].any(axis=1))
+    if not len(pieces):
+        return no_flows()
+    columns: dict[str, object] = {
+        "start": pieces["start_us"] / 1e6,
+        "duration_s": (pieces["last_us"] - pieces["start_us"]) / 1e6,
+        "protocol": pl.Series(pieces["protocol"]).replace_strict(_PROTOCOL_NAMES, default="other"),
+        "continued": pieces["continued"],
+        "label": None,
+    }
+    for side, end in (("src", pieces["source"]), ("dst", 1 - pieces["source"])):
+        place = np.arange(len(pieces)), end
+        columns |= {
+            f"{side}_ip": spell(pieces["ends"]["ip"][place]),
+            f"{side}_port": pieces["ends"]["port"][place].astype(np.int32),
+            f"{side}_packets": pieces["packets"][place],
+            f"{side}_ip_bytes": pieces["ip_bytes"][place],
+            f"{side}_flags": pl.select(flag_letters(pl.lit(pl.Series(pieces["flags"] >> 4 * end)))).to_series(),
+        }
+    return pl.DataFrame({name: columns[name] for name in FLOW_COLUMNS}, FLOW_COLUMNS)

@@ -1,0 +1,1 @@
+"""Captures and logs, a file for each format."""

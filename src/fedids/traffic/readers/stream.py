@@ -1,0 +1,95 @@
+"""Streams of captures and logs to flows, with an account of all that was left out."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Sized
+from io import BufferedReader
+from itertools import chain
+from typing import TypeVar
+
+import polars as pl
+
+from fedids.errors import FedidsError
+from fedids.traffic.packets.decoder import Decoder, Frames, joined
+from fedids.traffic.packets.meter import Meter
+from fedids.traffic.readers.captures import CaptureParser
+from fedids.traffic.readers.logs import LogParser
+
+Part = TypeVar("Part", bound=Sized)
+
+_BLOCK_BYTES, _BATCH_PACKETS = 1 << 22, 50_000
+_log = logging.getLogger(__name__)
+
+
+class NoFlowsError(FedidsError):
+    """A file with records, none of which is of use. In a folder, the other files are still read."""
+
+
+def capture_flows(stream: BufferedReader, name: str, meter: Meter) -> Iterator[pl.DataFrame]:
+    """Feed a capture to `meter`. Flows still open at its end stay there, for the next file or for `flush`."""
+    parser, decoder, count = CaptureParser(name), Decoder(), 0
+    for packets in map(joined, _groups(map(decoder.decode, _frames(stream, name, parser)), _BATCH_PACKETS)):
+        count += len(packets)
+        yield meter.feed(packets, now=float(packets["time"][-1]))
+    if parser.damaged or parser.unread:
+        whole = count + decoder.skipped.total()
+        problem = "damaged" if parser.damaged else "cut off"
+        _log.warning(f"{name} is {problem} after {whole:,} whole packets; those were read.")
+    _account(name, "packets", count, decoder.skipped, harmless="not IP")
+
+
+def log_flows(stream: BufferedReader, name: str) -> Iterator[pl.DataFrame]:
+    """A log's flows, in the order of its lines."""
+    parser, count = LogParser(name), 0
+    for block in chain(_blocks(stream, name), [b"\n"]):
+        flows = parser.parse(block)
+        count += flows.height
+        yield flows
+    if parser.other_events and not count and not parser.skipped:
+        raise NoFlowsError(
+            f"{name} holds EVE events but no flow events. Add `- flow` to eve-log's types in suricata.yaml."
+        )
+    other = "with other EVE events"
+    _account(name, "lines", count, parser.skipped + Counter({other: parser.other_events}), harmless=other)
+
+
+def _frames(stream: BufferedReader, name: str, parser: CaptureParser) -> Iterator[Frames]:
+    for block in _blocks(stream, name):
+        yield from parser.parse(block)
+        if parser.damaged:
+            return
+
+
+def _groups(parts: Iterator[Part], size: int) -> Iterator[list[Part]]:
+    group, total = [], 0
+    for part in parts:
+        group.append(part)
+        if (total := total + len(part)) >= size:
+            yield group
+            group, total = [], 0
+    if total:
+        yield group
+
+
+def _blocks(stream: BufferedReader, name: str) -> Iterator[bytes]:
+    return map(b"".join, _groups(_reads(stream, name), _BLOCK_BYTES))
+
+
+def _reads(stream: BufferedReader, name: str) -> Iterator[bytes]:
+    """All that there is, even of a gzip file that was cut off."""
+    try:
+        yield from iter(lambda: stream.read1(_BLOCK_BYTES), b"")
+    except FedidsError as error:
+        if not isinstance(error.__cause__, EOFError):
+            raise
+        _log.warning(f"{name} is a packed file that is cut off; it was read up to the cut.")
+
+
+def _account(name: str, what: str, used: int, skipped: Counter[str], harmless: str) -> None:
+    causes = ", ".join(f"{count:,} {cause}" for cause, count in skipped.most_common())
+    is_harmless = skipped.keys() <= {harmless}
+    if not used and not is_harmless:
+        raise NoFlowsError(f"None of the {what} in {name} can be used: {causes}.")
+    if skipped:
+        level = logging.INFO if used and is_harmless else logging.WARNING
+        _log.log(level, f"{name}: skipped {skipped.total():,} of {used + skipped.total():,} {what}: {causes}.")

@@ -1,0 +1,1 @@
+"""Recipes, the steps that they list, and the run that they make."""

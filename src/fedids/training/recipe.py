@@ -1,0 +1,177 @@
+"""A recipe: every setting of a run, as validated data."""
+
+import difflib
+import logging
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import tomli_w
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from fedids.contracts.menu import Terms
+from fedids.detection.thresholds import MOST_FALSE_ALARMS
+from fedids.errors import FedidsError, first_problem
+from fedids.features.encoder import FeatureSettings
+from fedids.files import File, read_toml
+from fedids.models.neural.settings import NetworkSettings, Training
+from fedids.privacy.policy import Mode
+
+log = logging.getLogger(__name__)
+
+BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.toml"))}
+SHORTHANDS = {
+    **{name: name for name in ("rounds", "privacy", "false_alarms", "seed")},
+    **{name: f"data.{name}" for name in ("sites", "split", "coordinator_rows")},
+}
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class DataSettings(_Table):
+    """Who holds which rows. `sites`, `split`, `fraction` and `coordinator_rows` apply to a run on one machine."""
+
+    sites: int | None = Field(default=None, ge=1)
+    split: str = "iid"
+    classes: Literal["all", "binary"] = "all"
+    fraction: float = Field(default=1.0, gt=0, le=1)
+    coordinator_rows: int = Field(default=0, ge=0)
+    test: float = Field(default=0.2, ge=0, le=0.5)
+    validation: float = Field(default=0.15, ge=0, le=0.5)
+    coordinator_validation: float = Field(default=0.15, ge=0, le=0.5)
+
+
+class Averaging(_Table):
+    """How sites' updates are weighted, and what is done with their mean."""
+
+    weighting: Literal["rows", "equal"] = "rows"
+    balance: float = Field(default=0.0, ge=0, le=1)
+    unbias: float = Field(default=0.5, ge=0, le=1)
+    momentum: float = Field(default=0.0, ge=0, lt=1)
+    keep: float = Field(default=0.0, ge=0, le=1)
+    schedule: Literal["constant", "cosine"] = "constant"
+    precision_bits: int = Field(default=20, ge=8, le=40)
+
+
+class ContractSettings(Terms):
+    """The provider's terms, and how many rows a unit of data is."""
+
+    rows_per_unit: float = Field(default=20.0, gt=0)
+    offer: Literal["menu", "linear"] = "menu"
+
+    def rows(self, data: float) -> int:
+        return max(1, round(data * self.rows_per_unit))
+
+
+class Recipe(_Table):
+    """Settings that are not given come from the built-in recipe named by `base`."""
+
+    format: Literal[1] = 1
+    base: str = "default"
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    rounds: int = Field(default=40, ge=1, le=10_000)
+    privacy: Mode = "masked"
+    novelty: bool = False
+    trim: bool = True
+    false_alarms: float = Field(default=0.01, gt=0, le=MOST_FALSE_ALARMS)
+    deadline_s: float = Field(default=3600.0, gt=0)
+    data: DataSettings = DataSettings()
+    features: FeatureSettings = FeatureSettings()
+    network: NetworkSettings = NetworkSettings()
+    training: Training = Training()
+    averaging: Averaging = Averaging()
+    coordinator: Training | None = None
+    contracts: ContractSettings = ContractSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_from_base(cls, values: dict[str, Any]) -> dict[str, Any]:
+        base = str(values.get("base", "default"))
+        if base not in BUILT_IN:
+            raise ValueError(f"base must be one of {', '.join(BUILT_IN)}")
+        return _merge(_built_in(base), {**values, "base": base})
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.averaging.balance and not self.training.steps:
+            raise ValueError("averaging.balance draws rows at random, so set training.steps, or averaging.balance=0")
+        return self
+
+    @classmethod
+    def load(cls, recipe: File) -> Self:
+        """A built-in recipe by name, or a TOML file."""
+        if str(recipe) in BUILT_IN:
+            return cls(base=str(recipe))
+        if not Path(recipe).is_file():
+            raise FedidsError(f"There is no recipe {recipe}. Give a TOML file or one of {', '.join(BUILT_IN)}.")
+        return cls._checked(read_toml(Path(recipe)), f"Recipe {recipe}")
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        """A copy with some settings changed, as in `{"training.rate": 0.1}`."""
+        if "base" in settings:
+            raise FedidsError("A recipe's base cannot be changed by a setting. Choose it with --recipe.")
+        values = self.model_dump()
+        for key, value in settings.items():
+            for part in reversed(key.split(".")):
+                value = {part: value}
+            values = _merge(values, value)
+        return self._checked(values, "The recipe")
+
+    def settings(self) -> dict[str, Any]:
+        """Every setting under its dotted key."""
+        return dict(_flatten(self.model_dump()))
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.model_dump(exclude_none=True))
+
+    @classmethod
+    def _checked(cls, values: Mapping[str, Any], source: str) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            if problem["type"] != "extra_forbidden":
+                raise FedidsError(f"{source} is not valid: {first_problem(error)}.") from error
+            key = ".".join(map(str, problem["loc"]))
+            raise FedidsError(f"{source} has no setting {key}. Did you mean {_nearest_setting(key)}?") from error
+
+
+def resolve_recipe(recipe: File | Recipe, settings: Mapping[str, Any] | None = None, **shorthands: Any) -> Recipe:
+    """A recipe by name or file, changed by dotted settings and then by those shorthands that are not None."""
+    if unknown := shorthands.keys() - SHORTHANDS.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    changes = {SHORTHANDS[name]: value for name, value in shorthands.items() if value is not None}
+    changes = {**(settings or {}), **changes}
+    resolved = (recipe if isinstance(recipe, Recipe) else Recipe.load(recipe)).with_settings(changes)
+    if "false_alarms" in changes and not resolved.novelty:
+        log.warning("Recipe %s decides by the classifier alone. For a budget, add --set novelty=true.", resolved.base)
+    return resolved
+
+
+def _built_in(name: str) -> dict[str, Any]:
+    values = read_toml(BUILT_IN[name])
+    return _merge(_built_in(values["base"]), values) if "base" in values else values
+
+
+def _merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(under)
+    for key, value in over.items():
+        both_tables = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = _merge(merged[key], value) if both_tables else value
+    return merged
+
+
+def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _nearest_setting(key: str) -> str:
+    keys = list(Recipe(coordinator=Training()).settings())
+    in_another_table = [known for known in keys if known.split(".")[-1] == key.split(".")[-1]]
+    return difflib.get_close_matches(key, in_another_table or keys, n=1, cutoff=0)[0]

@@ -1,0 +1,1 @@
+"""The steps that every model family shares."""

@@ -1,0 +1,75 @@
+import gzip
+import io
+import lzma
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from fedids.errors import FedidsError
+from fedids.streams import open_source
+
+CONTENT = b"".join(b"%d,%d\n" % (row, row * row) for row in range(20_000))
+
+
+def zipped(*names):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in names:
+            archive.writestr(name, CONTENT)
+    return buffer.getvalue()
+
+
+def flipped(packed):
+    return packed[:9000] + bytes([packed[9000] ^ 0xFF]) + packed[9001:]
+
+
+def read(path):
+    with open_source(path) as stream:
+        assert stream.peek(4).startswith(b"0,0\n")
+        return stream.read()
+
+
+PACKED = {
+    "plain": CONTENT,
+    "gzip": gzip.compress(CONTENT),
+    "joined gzip": gzip.compress(CONTENT[:999]) + gzip.compress(CONTENT[999:]),
+    "zip": zipped("table"),
+    "zip from macOS": zipped("README.txt", "folder/", "folder/table.csv", "__MACOSX/folder/._table.csv"),
+}
+BAD = {
+    "cut gzip": (PACKED["gzip"][:9000], "damaged"),
+    "changed gzip": (flipped(PACKED["gzip"]), "damaged"),
+    "cut zip": (PACKED["zip"][:9000], "damaged"),
+    "changed zip": (flipped(PACKED["zip"]), "damaged"),
+    "empty zip": (zipped(), "holds 0 files"),
+    "two files": (zipped("a.csv", "b.csv"), "holds 2 files"),
+    "workbook": (zipped("[Content_Types].xml", "xl/workbook.xml"), "spreadsheet"),
+    "xz": (lzma.compress(b"a,b\n"), "packed with xz"),
+}
+
+
+@pytest.mark.parametrize("packing", PACKED)
+def test_packing_is_known_by_content_not_by_name(tmp_path, packing):
+    (tmp_path / "input.txt").write_bytes(PACKED[packing])
+    assert read(tmp_path / "input.txt") == CONTENT
+
+
+@pytest.mark.parametrize("fault", BAD)
+def test_a_bad_archive_is_named(tmp_path, fault):
+    content, message = BAD[fault]
+    (tmp_path / "input").write_bytes(content)
+    with pytest.raises(FedidsError, match=f"input .*{message}"):
+        read(tmp_path / "input")
+
+
+def test_a_dash_is_standard_input_and_stays_open(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(PACKED["gzip"]))))
+    assert read(Path("-")) == CONTENT
+    assert not sys.stdin.closed
+
+
+def test_an_absent_file_is_named(tmp_path):
+    with pytest.raises(FedidsError, match=r"Cannot read .*absent: No such file"):
+        read(tmp_path / "absent")
