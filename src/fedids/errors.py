@@ -2,22 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from pydantic import ValidationError
 
 
 class FedidsError(Exception):
     """A mistake in the input or the request. Its text names the file, the place and the fix."""
 
 
-def first_problem(error: "ValidationError") -> str:
-    """Say in a phrase where validation first failed, and why."""
-    problem = error.errors()[0]
-    place = ".".join(str(part) for part in problem["loc"])
-    reason = problem["msg"].removeprefix("Value error, ")
-    return f"{place}: {reason}" if place else reason
+@contextmanager
+def validating(problem: str, advice: str = "") -> Iterator[None]:
+    """Turn a failed validation into "`problem` (where and why). `advice`". The input, perhaps a key, is not kept."""
+    from pydantic import ValidationError  # slow to import, and help has no use for it
+
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        place, reason = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
+        raise FedidsError(f"{problem} ({f'{place}: ' if place else ''}{reason}). {advice}".rstrip()) from None
 
 
 @contextmanager

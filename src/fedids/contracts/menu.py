@@ -9,9 +9,9 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
-from fedids.errors import FedidsError, first_problem
+from fedids.errors import validating
 
 _TIE = 1e-9
 
@@ -29,10 +29,8 @@ class Terms(BaseModel):
 
     @classmethod
     def of(cls, **terms: float | None) -> Self:
-        try:
+        with validating("The terms are not valid"):
             return cls.model_validate(terms)
-        except ValidationError as error:
-            raise FedidsError(f"The terms are not valid: {first_problem(error)}.") from error
 
 
 @dataclass(frozen=True)

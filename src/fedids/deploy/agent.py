@@ -9,8 +9,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from fedids.data.site_data import SiteData
 from fedids.data.sources import Table
 from fedids.deploy.connectivity import obstacle, tls_context
@@ -24,7 +22,7 @@ from fedids.deploy.transport import Link
 from fedids.detection.calibration import Flagged
 from fedids.detection.detector import Detector
 from fedids.detection.model import MODEL_FILE, Model
-from fedids.errors import FedidsError
+from fedids.errors import FedidsError, validating
 from fedids.federation.checkpoint import History
 from fedids.federation.site import Site
 from fedids.federation.step import State
@@ -64,10 +62,8 @@ class Settings:
 
 def policy_of(allowed: Sequence[str], minimum: int) -> Policy:
     modes = ["masked", *(mode.strip() for some in allowed for mode in some.split(","))]
-    try:
+    with validating(f"--allow takes paillier or none, not {', '.join(modes[1:])}"):
         return Policy.model_validate({"modes": modes, "min_contributors": minimum})
-    except ValidationError as error:
-        raise FedidsError(f"--allow takes paillier or none, not {', '.join(modes[1:])}.") from error
 
 
 class Station:

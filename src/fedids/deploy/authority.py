@@ -11,10 +11,9 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from nvflare.lighter.utils import Identity, generate_cert, generate_keys, serialize_cert, serialize_pri_key
-from pydantic import ValidationError
 
 from fedids.deploy.kit import ADMIN, AUTHORITY, CARD, CERTIFICATE, KEYS, ROSTER, SERVER, TLS_KEY, Card, Kit
-from fedids.errors import FedidsError, first_problem
+from fedids.errors import FedidsError, validating
 from fedids.files import write_atomically
 from fedids.privacy.keys import Issued, Roster, SiteKeys, add_site, issue_keys, remove_site
 
@@ -31,10 +30,8 @@ def create(out: Path, host: str, port: int, sites: Sequence[str], silence_s: flo
     if not _HOST.fullmatch(host) or host in ("0", "0.0.0.0"):
         raise FedidsError(f"{host!r} is not a host name or IPv4 address at which sites can reach the server.")
     _check_names(sites)
-    try:
+    with validating("The fleet cannot have these settings"):
         card = Card(name=SERVER, host=host, port=port, silence_s=silence_s)
-    except ValidationError as error:
-        raise FedidsError(f"The fleet cannot have this {first_problem(error)}.") from error
     return _issue(out, card, issue_keys(sites, paillier=True))
 
 

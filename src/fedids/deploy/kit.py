@@ -11,9 +11,9 @@ from typing import Literal, Self
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
-from fedids.errors import FedidsError, first_problem
+from fedids.errors import FedidsError, validating
 from fedids.privacy.keys import Roster
 
 log = logging.getLogger(__name__)
@@ -58,10 +58,8 @@ class Kit:
         wanted = f"Give the folder that `fedids fleet init` made for {'this site' if role == SITE else f'the {role}'}."
         if not (path / CARD).is_file():
             raise FedidsError(f"There is no kit at {path}. {wanted}")
-        try:
+        with validating(f"{path / CARD} is damaged", "Copy the kit again."):
             card = Card.model_validate_json((path / CARD).read_text(encoding="utf-8-sig", errors="replace"))
-        except ValidationError as error:
-            raise FedidsError(f"{path / CARD} is damaged ({first_problem(error)}). Copy the kit again.") from error
         if card.role != role:
             raise FedidsError(f"{path} is the kit of {card.name}. {wanted}")
         return cls(path, card, Roster.load(path / ROSTER))

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, PositiveInt
 
-from fedids.errors import FedidsError, first_problem
+from fedids.errors import FedidsError, validating
 from fedids.training.plan import Plan, Setup
 
 
@@ -25,11 +25,8 @@ class Limits(BaseModel):
 
     @classmethod
     def of(cls, changes: Mapping[str, Any]) -> Self:
-        try:
+        with validating("--limit is not valid", f"The limits are {', '.join(cls.model_fields)}."):
             return cls.model_validate(changes)
-        except ValidationError as error:
-            names = ", ".join(cls.model_fields)
-            raise FedidsError(f"--limit is not valid ({first_problem(error)}). The limits are {names}.") from error
 
     def check(self, plan: Plan) -> None:
         for name, amount in _demands(plan).items():

@@ -8,14 +8,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from fedids.deploy.connectivity import listening_address
 from fedids.deploy.kit import ADMIN, Kit
 from fedids.deploy.orders import Order, Reply, Request, RunStatus
 from fedids.deploy.rows import unpack_rows
 from fedids.deploy.transport import Connection, Link
-from fedids.errors import FedidsError, first_problem
+from fedids.errors import FedidsError, validating
 from fedids.federation.checkpoint import Checkpoint, History
 from fedids.federation.coordinator import Coordinator
 from fedids.files import write_atomically
@@ -133,13 +131,11 @@ class Server:
         if peer.partition(".")[0] != ADMIN:
             return None
         try:
-            with self._lock:
-                return self._obey(Request.model_validate_json(content)).model_dump_json().encode()
-        except ValidationError as error:
-            refusal = f"The server does not understand this ({first_problem(error)}). Use one version of fedids."
+            with self._lock, validating("The server does not understand this", "Use one version of fedids."):
+                reply = self._obey(Request.model_validate_json(content))
         except (FedidsError, OSError) as error:
-            refusal = str(error)
-        return Reply(refusal=refusal).model_dump_json().encode()
+            reply = Reply(refusal=str(error))
+        return reply.model_dump_json().encode()
 
     def _obey(self, request: Request) -> Reply:
         """Every request may safely come twice, since the admin repeats one whose answer was lost."""
@@ -192,7 +188,5 @@ class Server:
 
 
 def _read_status(path: Path) -> RunStatus:
-    try:
+    with validating(f"{path} is damaged", "Move its folder away."):
         return RunStatus.model_validate_json(path.read_bytes())
-    except ValidationError as error:
-        raise FedidsError(f"{path} is damaged ({first_problem(error)}). Move its folder away.") from error

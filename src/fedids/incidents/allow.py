@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import polars as pl
-from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from fedids.errors import FedidsError, first_problem
+from fedids.errors import FedidsError, validating
 from fedids.files import read_toml
 from fedids.tables.schema import ATTACK
 from fedids.traffic.addresses import Networks, in_networks
@@ -45,6 +45,7 @@ def _moment(given: object) -> object:
 
 
 _Some = Field(min_length=1)
+_ADVICE = "A rule takes a reason; any of source, destination, port, protocol and class; and perhaps expires."
 
 
 class AllowRule(BaseModel):
@@ -91,13 +92,8 @@ def load_rules(path: Path, classes: list[str]) -> list[AllowRule]:
         raise FedidsError(f"{path} has {next(iter(content), '[allow]')} where each rule should begin with [[allow]].")
     rules = []
     for number, table in enumerate(tables, 1):
-        try:
+        with validating(f"Rule {number} in {path} is wrong", _ADVICE):
             rules.append(AllowRule.model_validate(table))
-        except ValidationError as error:
-            raise FedidsError(
-                f"Rule {number} in {path} is wrong ({first_problem(error)}). A rule takes a reason; "
-                "any of source, destination, port, protocol and class; and perhaps expires."
-            ) from error
         if strange := {name.lower() for name in rules[-1].classes} - {name.lower() for name in classes}:
             raise FedidsError(f"Rule {number} in {path} names the class {min(strange)}. Use {', '.join(classes)}.")
     return rules

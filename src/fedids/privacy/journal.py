@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from fedids.errors import FedidsError
+from fedids.errors import validating
 
 
 class _Entry(BaseModel):
@@ -55,12 +55,8 @@ class Journal:
             # What follows the last newline was cut short by a crash, before anything was signed.
             lines = file.read().split(b"\n")[:-1]
         for line in lines:
-            try:
+            damaged = f"{self._path} is damaged at line {len(self._offsets) + 1}"
+            with validating(damaged, "Restore it, or delete it and resume no earlier run."):
                 entry = _Entry.model_validate_json(line)
-            except ValidationError:
-                raise FedidsError(
-                    f"{self._path} is damaged at line {len(self._offsets) + 1}. "
-                    "Restore it, or delete it and resume no earlier run."
-                ) from None
             self._offsets[entry.run, entry.step] = self._end
             self._end += len(line) + 1

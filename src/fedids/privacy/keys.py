@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
-from fedids.errors import FedidsError, first_problem
+from fedids.errors import FedidsError, validating
 from fedids.files import write_atomically
 from fedids.privacy.paillier import MODULUS_BITS, PrivateKey, PublicKey, generate_key
 
@@ -29,11 +29,9 @@ class _KeyFile(BaseModel):
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        try:
+        kind = "a site's key file" if cls.secret else "a roster"
+        with validating(f"{path} is not {kind}", "Copy it again from the kit."):
             return cls.model_validate_json(path.read_text(encoding="utf-8-sig", errors="replace"))
-        except ValidationError as error:
-            kind = "a site's key file" if cls.secret else "a roster"
-            raise FedidsError(f"{path} is not {kind} ({first_problem(error)}). Copy it again from the kit.") from None
 
 
 class Roster(_KeyFile):

@@ -6,9 +6,9 @@ from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 
-from fedids.errors import FedidsError, first_problem
+from fedids.errors import FedidsError, validating
 from fedids.tables.cells import key
 
 BENIGN, ATTACK = "benign", "attack"
@@ -65,11 +65,10 @@ class Schema(BaseModel):
     @classmethod
     def load(cls, path: Path) -> Self:
         try:
-            return cls.model_validate_json(path.read_text(encoding="utf-8-sig", errors="replace"))
+            with validating(f"{path} is not a schema", "See a run's schema.json."):
+                return cls.model_validate_json(path.read_text(encoding="utf-8-sig", errors="replace"))
         except OSError as error:
             raise FedidsError(f"Cannot read the schema {path}: {error.strerror}.") from error
-        except ValidationError as error:
-            raise FedidsError(f"{path} is not a schema ({first_problem(error)}). See a run's schema.json.") from error
 
     @property
     def numbers(self) -> tuple[Column, ...]:

@@ -4,11 +4,16 @@ from pathlib import Path
 from typing import Self
 
 import polars as pl
-from pydantic import AwareDatetime, BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import AwareDatetime, BaseModel, ConfigDict, model_validator
 
-from fedids.errors import FedidsError, first_problem
+from fedids.errors import validating
 from fedids.files import read_toml
 from fedids.traffic.addresses import Networks, in_networks
+
+_ADVICE = (
+    'It takes hosts = ["192.0.2.7", "198.51.100.0/24"] and [[periods]] with a start and an end '
+    "such as 2026-03-01T08:00:00Z."
+)
 
 
 class Period(BaseModel):
@@ -43,14 +48,8 @@ class Exclusions(BaseModel):
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        try:
+        with validating(f"{path} is not a list of exclusions", _ADVICE):
             return cls.model_validate(read_toml(path))
-        except ValidationError as error:
-            raise FedidsError(
-                f"{path} is not a list of exclusions ({first_problem(error)}). It takes "
-                'hosts = ["192.0.2.7", "198.51.100.0/24"] and [[periods]] with a start and an end '
-                "such as 2026-03-01T08:00:00Z."
-            ) from error
 
     def keep(self, flows: pl.DataFrame) -> pl.Series:
         """True for each flow that neither involves an excluded host nor overlaps an excluded period."""

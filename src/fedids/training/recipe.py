@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from fedids.contracts.menu import Terms
 from fedids.detection.thresholds import MOST_FALSE_ALARMS
-from fedids.errors import FedidsError, first_problem
+from fedids.errors import FedidsError, validating
 from fedids.features.encoder import FeatureSettings
 from fedids.files import File, read_toml
 from fedids.models.neural.settings import NetworkSettings, Training
@@ -128,14 +128,14 @@ class Recipe(_Table):
 
     @classmethod
     def _checked(cls, values: Mapping[str, Any], source: str) -> Self:
-        try:
-            return cls.model_validate(values)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            if problem["type"] != "extra_forbidden":
-                raise FedidsError(f"{source} is not valid: {first_problem(error)}.") from error
-            key = ".".join(map(str, problem["loc"]))
-            raise FedidsError(f"{source} has no setting {key}. Did you mean {_nearest_setting(key)}?") from error
+        with validating(f"{source} is not valid"):
+            try:
+                return cls.model_validate(values)
+            except ValidationError as error:
+                if (first := error.errors()[0])["type"] != "extra_forbidden":
+                    raise
+                key = ".".join(map(str, first["loc"]))
+                raise FedidsError(f"{source} has no setting {key}. Did you mean {_nearest_setting(key)}?") from error
 
 
 def resolve_recipe(recipe: File | Recipe, settings: Mapping[str, Any] | None = None, **shorthands: Any) -> Recipe:

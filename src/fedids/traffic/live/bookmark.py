@@ -8,9 +8,9 @@ from io import BufferedReader
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
+from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
-from fedids.errors import FedidsError
+from fedids.errors import FedidsError, validating
 from fedids.files import write_atomically
 from fedids.streams import open_source
 from fedids.traffic.readers.logs import is_log
@@ -39,14 +39,10 @@ class Bookmark(BaseModel):
 
     @classmethod
     def load(cls, path: Path) -> Self | None:
-        try:
+        problem = f"{path} is not a resume point that this fedids can read"
+        with suppress(FileNotFoundError), validating(problem, "Remove it to read the log from its start."):
             return cls.model_validate_json(path.read_bytes())
-        except FileNotFoundError:
-            return None
-        except ValidationError as error:
-            raise FedidsError(
-                f"{path} is not a resume point that this fedids can read. Remove it to read the log from its start."
-            ) from error
+        return None
 
     def save(self, path: Path) -> None:
         write_atomically(path, self.model_dump_json().encode())
