@@ -3,8 +3,8 @@
 import polars as pl
 from wire import flow_table
 
-from fedids.features.flows import with_features
-from fedids.features.windows import Context
+from fedids.features.sets import FLOW_FEATURES
+from fedids.features.windows import Windows
 from fedids.incidents.tracker import Tracker
 from fedids.traffic.flows import due_ms
 
@@ -20,7 +20,7 @@ def judged(*rows):
     """A row for each dict, flagged unless it says otherwise, in event order."""
     types = {"reasons": pl.String, "allowed": pl.String}
     verdicts = pl.DataFrame([{key: (_FLAGGED | row)[key] for key in _FLAGGED} for row in rows], schema_overrides=types)
-    return with_features(flow_table(*rows).hstack(verdicts).sort(due_ms(), maintain_order=True), Context())
+    return FLOW_FEATURES.add(flow_table(*rows).hstack(verdicts).sort(due_ms(), maintain_order=True), Windows())
 
 
 def scan(ports=200, start=0, every_s=0.01, **changes):

@@ -9,7 +9,7 @@ from wire import flow_table, pcap, tcp, udp
 import fedids
 from fedids.data.inputs import is_flows, read_batches
 from fedids.errors import FedidsError
-from fedids.features.flows import FLOW_SCHEMA
+from fedids.features.sets import FLOW_FEATURES
 from fedids.tables.schema import Column, Schema
 from fedids.text import to_csv
 from fedids.traffic.flows import for_print
@@ -76,7 +76,7 @@ def test_an_input_of_another_schema_is_refused_with_both_named(tmp_path):
     with pytest.raises(FedidsError, match=r"'flows'.*'nsl-kdd'"):
         next(read_batches(tmp_path / "capture", Schema(name="nsl-kdd", columns=(Column(name="x"),))))
     with pytest.raises(FedidsError, match=r"is a table.*'flows'"):
-        next(read_batches(tmp_path / "table", FLOW_SCHEMA))
+        next(read_batches(tmp_path / "table", FLOW_FEATURES.schema))
 
 
 def test_the_flows_command_reads_stdin_and_prints_what_can_be_read_again(tmp_path):

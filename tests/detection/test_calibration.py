@@ -11,8 +11,8 @@ from wire import flow_table
 from fedids import Detector
 from fedids.detection.bursts import burst_hosts
 from fedids.errors import FedidsError
-from fedids.features.flows import with_features
-from fedids.features.windows import Context
+from fedids.features.sets import FLOW_FEATURES
+from fedids.features.windows import Windows
 
 INTRUDER = "192.0.2.66"
 
@@ -60,8 +60,8 @@ def test_the_empty_windows_at_the_start_of_a_capture_raise_no_alarm(detector):
 
 def test_a_flood_is_a_burst_from_its_first_flow_but_a_steady_collector_is_none():
     flood, steady = (unanswered(count, 0.15, "src_port", lambda at: at) for count in (400, 15_000))
-    assert set(burst_hosts(with_features(flood, Context()))) == {"192.0.2.200"}
-    assert burst_hosts(with_features(steady, Context())).is_null().all()
+    assert set(burst_hosts(FLOW_FEATURES.add(flood, Windows()))) == {"192.0.2.200"}
+    assert burst_hosts(FLOW_FEATURES.add(steady, Windows())).is_null().all()
 
 
 def test_another_site_is_learned_only_on_the_users_word(detector, caplog):

@@ -31,8 +31,8 @@ def test_distances_from_summed_moments_equal_the_textbook_ones(schema, prepare, 
 @pytest.mark.parametrize("rate", [0.01, 0.05])
 def test_a_threshold_keeps_the_rate_on_new_rows_even_when_set_on_few(rate):
     random = np.random.default_rng(0)
-    thresholds = [thresholds.threshold(thresholds.histogram(random.exponential(size=300)), rate) for _ in range(400)]
-    assert 0.8 * rate < np.mean(np.exp(-np.array(thresholds))) <= 1.03 * rate
+    limits = [thresholds.threshold(thresholds.histogram(random.exponential(size=300)), rate) for _ in range(400)]
+    assert 0.8 * rate < np.mean(np.exp(-np.array(limits))) <= 1.03 * rate
 
 
 def test_equal_scores_are_flagged_together_or_not_at_all():

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from wire import flow_table
 
 from fedids.features import windows
-from fedids.features.windows import CONTEXT_COLUMNS, WINDOWS_S, Context
+from fedids.features.windows import COUNT_COLUMNS, WINDOWS_S, Windows
 
 HOSTS = st.sampled_from(["192.0.2.1", "192.0.2.2", "2001:db8::3"])
 FLOW = st.fixed_dictionaries(
@@ -42,27 +42,27 @@ def slow_counts(flows):
                 counts[f"{group}_failed_{window}"] = sum(not row["dst_packets"] for row in new)
                 counts[f"{group}_peers_{window}"] = len({(row["src_ip"], row["dst_ip"]) for row in seen})
                 counts[f"{group}_ports_{window}"] = len({row["dst_port"] for row in seen})
-        yield {name: counts[name] for name in CONTEXT_COLUMNS}
+        yield {name: counts[name] for name in COUNT_COLUMNS}
 
 
 @given(timed([0, 1, 1, 20, 30, 60, 250, 700]))
 def test_counts_equal_a_slow_reference(flows):
-    counted = Context().add(flows)
+    counted = Windows().add(flows)
     assert counted[flows.columns].equals(flows)
-    assert counted[CONTEXT_COLUMNS].to_dicts() == list(slow_counts(flows))
+    assert counted[COUNT_COLUMNS].to_dicts() == list(slow_counts(flows))
 
 
 @given(timed([0, 1, 30, 400, 700, -20, -250, -400, -9000, 9000]), st.integers(1, 7), st.sampled_from([5, 1000]))
 def test_counts_do_not_depend_on_batches_whatever_the_clock_does(flows, batch, memory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(windows, "MEMORY", memory)
-        streaming = Context()
+        streaming = Windows()
         parts = [streaming.add(part) for part in (flows[:0], *flows.iter_slices(batch))]
-        assert pl.concat(parts).equals(Context().add(flows))
+        assert pl.concat(parts).equals(Windows().add(flows))
 
 
 def recent_flows(starts):
-    counting = Context()
+    counting = Windows()
     return counting.add(flow_table(*({"start": start} for start in starts)))["src_flows_1m"].to_list(), counting.late
 
 
@@ -81,5 +81,5 @@ def test_windows_keep_sliding_after_the_clock_is_set_back():
 
 def test_a_reflection_flood_counts_against_its_victim():
     reflected = ({"dst_ip": f"203.0.113.{host}", "src_packets": 0} for host in range(9))
-    last = Context().add(flow_table(*reflected)).row(-1, named=True)
+    last = Windows().add(flow_table(*reflected)).row(-1, named=True)
     assert (last["dst_peers_1m"], last["src_peers_1m"]) == (9, 1)

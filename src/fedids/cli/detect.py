@@ -52,9 +52,8 @@ def detect(
     stop = _stop_on_signals() if is_live else Event()
 
     from fedids.detection.detector import Detector
-    from fedids.tables.schema import FLOWS
 
-    if not (is_live or allow or output == "eve") and (detector := Detector.load(model)).schema.name != FLOWS:
+    if not (is_live or allow or output == "eve") and not (detector := Detector.load(model)).features.is_traffic:
         return _print_csv(detector.scan(*inputs)) if output == "csv" else _print_classes(detector, inputs)
 
     from fedids.sensor.sensor import Sensor, as_table

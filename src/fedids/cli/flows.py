@@ -17,8 +17,8 @@ def flows(
 ) -> None:
     """Print the flows of a capture or a log as CSV."""
     from fedids.data.inputs import read_batches
-    from fedids.features.flows import FLOW_SCHEMA
+    from fedids.features.sets import FLOW_FEATURES
     from fedids.traffic.flows import for_print
 
-    for number, batch in enumerate(read_batches(source, FLOW_SCHEMA)):
+    for number, batch in enumerate(read_batches(source, FLOW_FEATURES.schema)):
         sys.stdout.write(to_csv(for_print(batch), header=number == 0, decimals=6))

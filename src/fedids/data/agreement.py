@@ -8,7 +8,7 @@ import polars as pl
 from fedids.data.known import KnownSet, recognise
 from fedids.data.sources import Sources, Table
 from fedids.errors import FedidsError
-from fedids.features.flows import FLOW_SCHEMA
+from fedids.features.sets import FLOW_FEATURES
 from fedids.tables.cells import as_names, is_benign_flag, is_benign_name, key, labels_in
 from fedids.tables.conform import conform
 from fedids.tables.infer import MAX_CLASSES, find_column, find_label, infer_schema
@@ -111,9 +111,9 @@ def _flow_schema(flows: pl.DataFrame, label: str | None, benign: Sequence[str]) 
     if len(attacks) >= MAX_CLASSES:
         raise FedidsError(f"The flows have {len(attacks):,} kinds of label; the limit is {MAX_CLASSES}. Merge some.")
     classes = (BENIGN, *(attacks or [ATTACK]))
-    fallback = ATTACK if classes == FLOW_SCHEMA.classes else None
+    fallback = ATTACK if classes == FLOW_FEATURES.schema.classes else None
     changes = {"label": label, "classes": classes, "aliases": dict.fromkeys(benign, BENIGN), "fallback": fallback}
-    return FLOW_SCHEMA.model_copy(update=changes)
+    return FLOW_FEATURES.schema.model_copy(update=changes)
 
 
 def _labels(frame: pl.DataFrame, label: str | None) -> list[str]:

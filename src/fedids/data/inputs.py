@@ -9,9 +9,10 @@ from pathlib import Path
 import polars as pl
 
 from fedids.errors import FedidsError
+from fedids.features.sets import check_kind
 from fedids.streams import open_source
 from fedids.tables.reading import stream_table
-from fedids.tables.schema import FLOWS, Schema
+from fedids.tables.schema import Schema
 from fedids.traffic.flows import FLOW_COLUMNS, EventOrder
 from fedids.traffic.packets.meter import Meter
 from fedids.traffic.readers.captures import CaptureParser, is_capture
@@ -56,16 +57,8 @@ def _is_traffic(stream: BufferedReader) -> bool:
 
 
 def _check_schema(path: Path, schema: Schema | None, *, holds_flows: bool) -> None:
-    if schema and holds_flows and schema.name != FLOWS:
-        raise FedidsError(
-            f"{_name(path)} holds traffic (schema '{FLOWS}'), but the model reads a table (schema '{schema.name}'). "
-            "Give it such a table, or train a model on traffic."
-        )
-    if schema and not holds_flows and schema.name == FLOWS:
-        raise FedidsError(
-            f"{_name(path)} is a table or some other file, not traffic (schema '{FLOWS}'). "
-            "Give a capture, a Zeek conn log or an EVE log."
-        )
+    if schema:
+        check_kind(schema, _name(path), is_traffic=holds_flows)
 
 
 def _flows(stream: BufferedReader, path: Path, meter: Meter) -> Iterator[pl.DataFrame]:

@@ -18,15 +18,15 @@ from fedids.data.known import KNOWN
 from fedids.data.site_data import split_off
 from fedids.data.whole import read_whole
 from fedids.errors import FedidsError
-from fedids.features.flows import with_features
 from fedids.features.rows import UNLABELLED
-from fedids.features.windows import Context
+from fedids.features.sets import FLOW_FEATURES, FeatureSet, check_kind
+from fedids.features.windows import Windows
 from fedids.files import File
 from fedids.progress import Progress
 from fedids.tables.cells import labels_in
 from fedids.tables.conform import conform
 from fedids.tables.frames import as_polars
-from fedids.tables.schema import FLOWS, Schema
+from fedids.tables.schema import Schema
 from fedids.text import listed
 from fedids.traffic.exclude import Exclusions
 
@@ -70,7 +70,7 @@ class Table:
     sha256: str | None = None
 
     @classmethod
-    def read(cls, data: Any, exclusions: Exclusions | None = None) -> "Table":
+    def read(cls, data: Any, exclusions: Exclusions | None = None, features: FeatureSet = FLOW_FEATURES) -> "Table":
         source, sha256 = "The frame", None
         if isinstance(data, str | PathLike):
             path, source = Path(data), str(data)
@@ -85,16 +85,14 @@ class Table:
             kept = frame.filter(exclusions.keep(frame))
             log.info("%s: %s of %s flows are excluded.", source, f"{frame.height - kept.height:,}", f"{frame.height:,}")
             frame = kept
-        return cls(source, with_features(frame, Context()) if is_flows(frame) else frame, sha256)
+        return cls(source, features.add(frame, Windows()) if is_flows(frame) else frame, sha256)
 
     @property
     def flows(self) -> bool:
         return is_flows(self.frame)
 
     def conformed(self, schema: Schema) -> pl.DataFrame:
-        if self.flows != (schema.name == FLOWS):
-            kind = f"traffic (schema '{FLOWS}')" if self.flows else "an ordinary table"
-            raise FedidsError(f"{self.source} holds {kind}, but the run's schema is '{schema.name}'. Give one kind.")
+        check_kind(schema, self.source, is_traffic=self.flows)
         return conform(self.frame, schema, self.source)
 
     def hold_out(self, label: str | None, share: float, seed: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

@@ -21,7 +21,7 @@ from fedids.deploy.rows import pack_rows
 from fedids.detection.detector import Detector
 from fedids.detection.metrics import Metrics
 from fedids.errors import FedidsError
-from fedids.features.flows import FLOW_SCHEMA
+from fedids.features.sets import FLOW_FEATURES
 from fedids.federation.checkpoint import Checkpoint, History
 from fedids.progress import Progress
 from fedids.report.run import report_totals
@@ -116,12 +116,12 @@ def _schema(sources: Sources, own: Table | None) -> Schema:
             raise FedidsError(f"{sources.schema} already says which classes are benign. Leave --benign out.")
         return KNOWN[str(sources.schema)].schema(sources.label)
     if sources.schema is None and own is None:
-        label = sources.label or FLOW_SCHEMA.label
+        label = sources.label or FLOW_FEATURES.schema.label
         changes = {
             "label": None if key(str(label)) == "none" else label,
             "aliases": dict.fromkeys(sources.benign, BENIGN),
         }
-        return FLOW_SCHEMA.model_copy(update=changes)
+        return FLOW_FEATURES.schema.model_copy(update=changes)
     table = own or Table("", pl.DataFrame())
     return agree_schema(table, choose_label([table], sources), sources)[0]
 

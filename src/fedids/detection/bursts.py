@@ -8,8 +8,8 @@ import logging
 
 import polars as pl
 
-from fedids.features.flows import with_features
-from fedids.features.windows import CONTEXT_COLUMNS, WINDOWS_S, Context
+from fedids.features.sets import FeatureSet
+from fedids.features.windows import COUNT_COLUMNS, WINDOWS_S, Windows
 from fedids.tables.cells import labels_in
 from fedids.text import listed
 from fedids.traffic.flows import as_sent, due_ms, is_failed
@@ -44,7 +44,7 @@ def burst_hosts(flows: pl.DataFrame) -> pl.Series:
     return flows.sort("row").select(pl.when("failed").then(pl.coalesce("burst_src_ip", "burst_dst_ip"))).to_series()
 
 
-def without_bursts(flows: pl.DataFrame, label: str | None, source: str) -> pl.DataFrame:
+def without_bursts(flows: pl.DataFrame, label: str | None, source: str, features: FeatureSet) -> pl.DataFrame:
     """Flows with their features, less the unlabelled ones in bursts, and counted again as if those had never been."""
     hosts = burst_hosts(flows)
     in_burst = hosts.is_not_null() & labels_in(flows, label).is_null()
@@ -57,4 +57,4 @@ def without_bursts(flows: pl.DataFrame, label: str | None, source: str) -> pl.Da
         f"{in_burst.sum():,}",
         listed(hosts.filter(in_burst).unique().sort().to_list()),
     )
-    return with_features(flows.filter(~in_burst).drop(CONTEXT_COLUMNS), Context())
+    return features.add(flows.filter(~in_burst).drop(COUNT_COLUMNS), Windows())

@@ -15,7 +15,8 @@ from fedids.detection.decision import Rule
 from fedids.detection.model import Model
 from fedids.detection.novelty import Baseline, Matrix, measure_moments
 from fedids.errors import FedidsError
-from fedids.tables.schema import ATTACK, FLOWS
+from fedids.features.sets import feature_set
+from fedids.tables.schema import ATTACK
 from fedids.traffic.flows import as_sent
 
 log = logging.getLogger(__name__)
@@ -62,7 +63,7 @@ def _refit(rule: Rule, features: Matrix, logits: Matrix, left_out: NDArray[np.bo
     if warning := thresholds.shortfall(len(kept), rate):
         log.warning(warning)
     # A table may be sorted by kind, while flows are in order of time.
-    kept = kept if schema.name == FLOWS else np.random.default_rng(0).permutation(kept)
+    kept = kept if feature_set(schema).is_traffic else np.random.default_rng(0).permutation(kept)
     stretches = np.array_split(kept, _STRETCHES)
     moments = [measure_moments(features[stretch], schema) for stretch in stretches]
     inherited = [rule.baseline.as_moments(_INHERITED_ROWS)] if rule.baseline else []

@@ -21,13 +21,13 @@ from fedids.detection.overlapped import overlapped
 from fedids.detection.reasons import give_reasons
 from fedids.detection.thresholds import MOST_FALSE_ALARMS
 from fedids.errors import FedidsError
-from fedids.features.flows import with_features
-from fedids.features.windows import Context
+from fedids.features.sets import FeatureSet, check_kind, feature_set
+from fedids.features.windows import Windows
 from fedids.files import File, write_atomically
 from fedids.tables.cells import as_names
 from fedids.tables.conform import conform
 from fedids.tables.frames import as_polars, like
-from fedids.tables.schema import ATTACK, BENIGN, FLOWS, Schema
+from fedids.tables.schema import ATTACK, BENIGN, Schema
 from fedids.traffic.exclude import Exclusions
 
 log = logging.getLogger(__name__)
@@ -48,9 +48,13 @@ class Detector:
     def schema(self) -> Schema:
         return self.model.schema
 
+    @property
+    def features(self) -> FeatureSet:
+        return feature_set(self.schema)
+
     def predict(self, frame: Frame) -> Frame:
         """`verdict`, `class`, `score`, `confidence` and `reasons` for each row of a Polars or pandas frame."""
-        [(_, rows)] = _read(as_polars(frame), self.schema, Context())
+        [(_, rows)] = _read(as_polars(frame), self.schema, Windows())
         result: Frame = like(frame, self.judge(rows))
         return result
 
@@ -59,7 +63,7 @@ class Detector:
 
         Where most rows are flagged, leaving out the `reasons` saves about a quarter of the time.
         """
-        context = Context()
+        context = Windows()
         batches = (pair for path in map(Path, paths) for pair in _read(path, self.schema, context))
         return overlapped(lambda pair: self._judged(*pair, reasons=reasons), batches)
 
@@ -71,7 +75,7 @@ class Detector:
         aliases = self.schema.aliases | dict.fromkeys(as_names(benign), self.schema.benign[0])
         label = (self.schema.label or "label") if label is None else str(label)
         schema = self.schema.model_copy(update={"label": label, "aliases": aliases})
-        frames = (rows for _, rows in _read(data, schema, Context()))
+        frames = (rows for _, rows in _read(data, schema, Windows()))
         metrics = evaluate_frames(self.model, frames, schema.label)
         if not metrics["rows"]:
             raise FedidsError(
@@ -97,10 +101,10 @@ class Detector:
                 f"Give traffic to calibrate on, a false-alarm rate above 0 and up to {MOST_FALSE_ALARMS}, "
                 "and 'normal' or 'attack' for what is flagged."
             )
-        if exclude is not None and self.schema.name != FLOWS:
+        if exclude is not None and not self.features.is_traffic:
             raise FedidsError("--exclude leaves out hosts and periods of traffic, but the model reads a table.")
         exclusions = None if exclude is None else Exclusions.load(Path(exclude))
-        context, judged, features = Context(), [], []
+        context, judged, features = Windows(), [], []
         for item in data:
             for batch, rows in _read(item, self.schema, context, exclusions):
                 judged.append(self._judged(batch, rows))
@@ -132,7 +136,7 @@ class Detector:
 
     def _judged(self, batch: pl.DataFrame, rows: pl.DataFrame, *, reasons: bool = True) -> pl.DataFrame:
         verdicts = self.judge(rows, reasons=reasons)
-        return batch.hstack(verdicts) if self.schema.name == FLOWS else verdicts
+        return batch.hstack(verdicts) if self.features.is_traffic else verdicts
 
 
 def _name(data: Any) -> str:
@@ -140,18 +144,18 @@ def _name(data: Any) -> str:
 
 
 def _read(
-    data: Any, schema: Schema, context: Context, exclusions: Exclusions | None = None
+    data: Any, schema: Schema, context: Windows, exclusions: Exclusions | None = None
 ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
     """Each batch of a file, folder or frame beside its conformed features. At the end, counts the missing values."""
-    missing: Counter[str] = Counter()
+    features, missing = feature_set(schema), Counter[str]()
     for read in read_batches(Path(data), schema) if isinstance(data, str | PathLike) else [as_polars(data)]:
-        if schema.name == FLOWS and not is_flows(read):
-            raise FedidsError(f"The frame is not traffic (schema '{FLOWS}'). Give flows as `fedids.read` returns them.")
+        if features.is_traffic:
+            check_kind(schema, _name(data), is_traffic=is_flows(read))
         kept = read.filter(exclusions.keep(read)) if exclusions else read
-        batch = with_features(kept, context) if schema.name == FLOWS else kept
+        batch = features.add(kept, context)
         rows = conform(batch, schema, _name(data))
         missing.update({column.name: rows[column.name].null_count() for column in schema.numbers})
         yield batch, rows
-    if schema.name != FLOWS and missing.total():
+    if not features.is_traffic and missing.total():
         columns = ", ".join(f"{name} ({count:,})" for name, count in (+missing).most_common(5))
         log.info("%s has %s missing values, most in %s.", _name(data), f"{missing.total():,}", columns)

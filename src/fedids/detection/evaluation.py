@@ -11,9 +11,10 @@ from fedids.detection.metrics import Metrics, summarise
 from fedids.detection.model import Model
 from fedids.detection.overlapped import overlapped
 from fedids.errors import FedidsError
+from fedids.features.sets import feature_set
 from fedids.tables.cells import is_benign_name
 from fedids.tables.infer import MAX_CLASSES
-from fedids.tables.schema import ATTACK, BENIGN, FLOWS, Schema
+from fedids.tables.schema import ATTACK, BENIGN, Schema
 from fedids.text import listed
 
 
@@ -40,7 +41,12 @@ def score_frames(
         met.update(counted["truth"].drop_nulls())
         for name, predicted, rows in counted.iter_rows():
             pairs[_class_of(name, schema), predicted] += rows
-    if schema.label is None and schema.name != FLOWS and len(met) > 1 and all(name != BENIGN for name, _ in pairs):
+    if (
+        schema.label is None
+        and not feature_set(schema).is_traffic
+        and len(met) > 1
+        and all(name != BENIGN for name, _ in pairs)
+    ):
         raise FedidsError(f"Which of {listed(sorted(met), 16)} is normal traffic? Say so with --benign NAME.")
     unseen = sorted({name for name, _ in pairs if name is not None} - set(schema.classes))
     classes = [*schema.classes, *unseen]

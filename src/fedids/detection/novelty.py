@@ -1,9 +1,4 @@
-"""The novelty score: a row's Mahalanobis distance from benign traffic, whose mean and covariance are sums.
-
-A table's units are unknown. Its features are squashed by one more signed logarithm, or its rarest benign values would
-use up the false alarms, and the smallest departure may matter. Flows are counts: a few per cent more is noise, and a
-hundred times more must stand out from every oddity of normal traffic, so they are taken as they are.
-"""
+"""The novelty score: a row's Mahalanobis distance from benign traffic, whose mean and covariance are sums."""
 
 import base64
 from collections.abc import Iterator
@@ -16,15 +11,14 @@ from numpy.typing import NDArray
 from pydantic import PlainSerializer, PlainValidator
 
 from fedids.features.encoder import CLIP, signed_log, undo_signed_log
+from fedids.features.sets import feature_set
 from fedids.features.windows import WINDOWS_S
 from fedids.privacy.layout import Arrays, Layout, counts, row_sums
-from fedids.tables.schema import FLOWS, Schema
+from fedids.tables.schema import Schema
 from fedids.threads import one_thread
 
 Matrix = NDArray[np.float32]
 
-_TABLE_RIDGE, _FLOW_RIDGE = 1e-4, 5e-3
-"""Added to every variance, so that a value never seen before is far away, but not infinitely."""
 _BLOCK_ROWS = 2048
 
 _Packed = Annotated[
@@ -47,7 +41,7 @@ def measure_moments(features: Matrix, schema: Schema) -> Arrays:
     """What benign rows add to `moments_layout`."""
     width = features.shape[1]
     sums, products = np.zeros(width), np.zeros((width, width))
-    for block in _blocks(features, squashed=schema.name != FLOWS):
+    for block in _blocks(features, feature_set(schema).squashed):
         precise = block.astype(np.float64)
         sums += precise.sum(axis=0)
         products += precise.T @ precise
@@ -79,18 +73,17 @@ class Baseline:
         products[np.triu_indices(len(mean))] = total["benign_products"] / rows
         variances, axes = np.linalg.eigh(products - np.outer(mean, mean), "U")
         # Rounding in the sums can leave a variance just below zero.
-        whitening = axes / np.sqrt(np.maximum(variances, 0) + (_FLOW_RIDGE if schema.name == FLOWS else _TABLE_RIDGE))
+        whitening = axes / np.sqrt(np.maximum(variances, 0) + feature_set(schema).ridge)
         return cls.of(mean.astype(np.float32), whitening.astype(np.float32).ravel(), schema)
 
     @classmethod
     def of(cls, mean: Matrix, whitening: Matrix, schema: Schema) -> Self:
-        if schema.name != FLOWS:
-            return cls(mean, whitening, squashed=True, windows=())
-        endings = (tuple(WINDOWS_S)[shortest:] for shortest in range(len(WINDOWS_S)))
+        features = feature_set(schema)
+        endings = (tuple(WINDOWS_S)[shortest:] for shortest in range(len(WINDOWS_S) * features.is_traffic))
         windows = (
             tuple(at for at, column in enumerate(schema.numbers) if column.name.endswith(end)) for end in endings
         )
-        return cls(mean, whitening, squashed=False, windows=tuple(windows))
+        return cls(mean, whitening, features.squashed, tuple(windows))
 
     @property
     def usual(self) -> Matrix:

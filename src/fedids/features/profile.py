@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from fedids.features.encoder import Encoder, FeatureSettings, feature_names, side_by_side, signed_log
 from fedids.features.rows import Rows
+from fedids.features.sets import feature_set
 from fedids.privacy.layout import Arrays, Layout, counts, row_sums
-from fedids.tables.schema import FLOWS, Schema
+from fedids.tables.schema import Schema
 
 _LARGEST_LOG = 89.0
 _SMALLEST_SPREAD = 0.01
@@ -65,8 +66,7 @@ class Profile:
         center, scale = np.zeros(width, np.float32), np.ones(width, np.float32)
         fit = _standardise if self.settings.scaling == "log-standard" else _span
         center[:numbers], spread = fit(total)
-        # A count of flows that hardly varied in training must not reach the clip at 2 as it does at 2,000.
-        scale[:numbers] = 1 / (np.maximum(spread, 1) if self.schema.name == FLOWS else spread)
+        scale[:numbers] = 1 / np.maximum(spread, feature_set(self.schema).least_spread)
         if self.settings.min_correlation:
             scale[_correlations(total) < self.settings.min_correlation] = 0
         return Encoder(self.schema, self.settings, center, scale)

@@ -23,7 +23,7 @@ _COUNTS = {
     "dst": ("flows", "failed", "peers", "ports"),
     "service": ("flows",),
 }
-CONTEXT_COLUMNS = tuple(
+COUNT_COLUMNS = tuple(
     f"{group}_{count}_{window}" for group, counts in _COUNTS.items() for window in WINDOWS_S for count in counts
 )
 
@@ -42,8 +42,8 @@ class _Timeline:
     last_row: int
 
 
-class Context:
-    """Adds `CONTEXT_COLUMNS` to the flows of one network. `late` counts the times that the clock fell too far back."""
+class Windows:
+    """Adds `COUNT_COLUMNS` to the flows of one network. `late` counts the times that the clock fell too far back."""
 
     def __init__(self) -> None:
         self.late = 0
@@ -55,7 +55,7 @@ class Context:
     def add(self, flows: pl.DataFrame) -> pl.DataFrame:
         """The same rows in the same order, with their counts."""
         if flows.is_empty():
-            return flows.with_columns(pl.lit(0, pl.Int32).alias(name) for name in CONTEXT_COLUMNS)
+            return flows.with_columns(pl.lit(0, pl.Int32).alias(name) for name in COUNT_COLUMNS)
         return flows.hstack(pl.concat(self._count(part) for part in flows.iter_slices(MEMORY)))
 
     def _count(self, flows: pl.DataFrame) -> pl.DataFrame:

@@ -17,8 +17,8 @@ from fedids.detection.decision import UNKNOWN
 from fedids.detection.detector import Detector
 from fedids.detection.model import model_path
 from fedids.errors import FedidsError
-from fedids.features.flows import with_features
-from fedids.features.windows import Context
+from fedids.features.sets import feature_set
+from fedids.features.windows import Windows
 from fedids.files import File
 from fedids.incidents.allow import AllowRule, allowed_by, load_rules
 from fedids.incidents.incident import Incident
@@ -26,7 +26,7 @@ from fedids.incidents.tracker import Tracker
 from fedids.sensor.health import REPORT_S, Health, Vitals
 from fedids.sensor.reloading import Reloading
 from fedids.tables.conform import conform
-from fedids.tables.schema import ATTACK, FLOWS
+from fedids.tables.schema import ATTACK
 from fedids.traffic.flows import FLOW_COLUMNS, for_print
 
 _log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class Sensor:
         self.silenced: Counter[str] = Counter()
         self._detector = Reloading(model_path(model), _load_detector)
         self._allow = Reloading(Path(allow), self._load_rules) if allow else None
-        self._context = Context()
+        self._context = Windows()
         self._expired: set[AllowRule] = set()
 
     def read(self, *paths: File) -> Iterator[pl.DataFrame]:
@@ -113,7 +113,7 @@ class Sensor:
         for rule in {rule for rule in rules if rule.has_expired()} - self._expired:
             self._expired.add(rule)
             _log.warning(f"The allow rule '{rule.reason}' has expired, and silences nothing.")
-        rows = with_features(flows, self._context)
+        rows = feature_set(detector.schema).add(flows, self._context)
         judged = rows.hstack(detector.judge(conform(rows, detector.schema, "The flows")))
         allowed = allowed_by(rules, judged)
         self.counts.update(
@@ -153,9 +153,9 @@ def as_table(judged: pl.DataFrame, *, with_allowed: bool) -> pl.DataFrame:
 
 def _load_detector(path: Path) -> Detector:
     detector = Detector.load(path)
-    if detector.schema.name != FLOWS:
+    if not feature_set(detector.schema).is_traffic:
         raise FedidsError(
             f"{path} was trained on a table (schema '{detector.schema.name}'), which has no hosts or times. Incidents, "
-            f"EVE, --allow and live traffic need a model of schema '{FLOWS}', trained on captures or logs."
+            f"EVE, --allow and live traffic need a model trained on captures or logs."
         )
     return detector

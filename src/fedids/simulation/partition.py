@@ -17,8 +17,9 @@ from fedids.data.splits import split_rows
 from fedids.detection.bursts import without_bursts
 from fedids.errors import FedidsError
 from fedids.features.rows import UNSEEN, Rows
+from fedids.features.sets import FLOW_FEATURES, feature_set
 from fedids.progress import Progress
-from fedids.tables.schema import FLOWS, Schema
+from fedids.tables.schema import Schema
 from fedids.text import listed
 from fedids.traffic.exclude import Exclusions
 from fedids.training.recipe import Recipe
@@ -79,7 +80,7 @@ def own_data(name: str, table: Table, schema: Schema, recipe: Recipe) -> SiteDat
 
 def coordinator_data(table: Table | None, schema: Schema, recipe: Recipe) -> SiteData | None:
     """A deployed coordinator's own rows, if it has any."""
-    return _coordinator_data(_rows(table, schema) if table else None, recipe, by_time=schema.name == FLOWS)
+    return _coordinator_data(_rows(table, schema) if table else None, recipe, by_time=feature_set(schema).is_traffic)
 
 
 def _agree(training: list[Table], label: str | None, sources: Sources, recipe: Recipe) -> tuple[Schema, LeftOut]:
@@ -125,7 +126,7 @@ def _part(table: Table, label: str | None, test_share: float, recipe: Recipe) ->
         kept = kept[used]
     training = table.frame[kept]
     if table.flows and recipe.novelty and recipe.trim:
-        training = without_bursts(training, label, table.source)
+        training = without_bursts(training, label, table.source, FLOW_FEATURES)
     return Table(table.source, training), Table(table.source, table.frame[held])
 
 
@@ -136,10 +137,10 @@ def _rows(table: Table, schema: Schema) -> Rows:
 def _site_data(name: str, rows: Rows, test: Rows | None, schema: Schema, recipe: Recipe) -> SiteData:
     if unseen := np.count_nonzero(rows.labels == UNSEEN):
         log.warning("%s: %s rows have a label that is not in the schema, and train nothing.", name, f"{unseen:,}")
-    if schema.name == FLOWS and len(rows) < _FEW_FLOWS:
+    if feature_set(schema).is_traffic and len(rows) < _FEW_FLOWS:
         log.warning("%s has only %d flows to learn from, so its normal traffic may be flagged.", name, len(rows))
     return SiteData.part(
-        rows, recipe.data.validation, derive_seed(recipe.seed, name), by_time=schema.name == FLOWS, test=test
+        rows, recipe.data.validation, derive_seed(recipe.seed, name), by_time=feature_set(schema).is_traffic, test=test
     )
 
 

@@ -6,14 +6,12 @@ from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from fedids.errors import FedidsError, validating
 from fedids.tables.cells import key
 
 BENIGN, ATTACK = "benign", "attack"
-FLOWS = "flows"
-"""The name of the schema that captures, Zeek logs and Suricata logs share."""
 
 
 class Column(BaseModel):
@@ -32,7 +30,7 @@ class Column(BaseModel):
 
 
 class Schema(BaseModel):
-    """Feature columns and classes, fixed before training.
+    """Feature columns and classes, fixed before training. `name` and `version` say which feature set the columns are.
 
     A label names a class directly or through `aliases`; any other label belongs to `fallback`, if there is one.
     """
@@ -41,6 +39,7 @@ class Schema(BaseModel):
 
     format: Literal[1] = 1
     name: str = "table"
+    version: int = Field(default=1, exclude_if=lambda version: version == 1)
     columns: tuple[Column, ...]
     label: str | None = None
     classes: tuple[str, ...] = (BENIGN, ATTACK)

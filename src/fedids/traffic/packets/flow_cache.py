@@ -18,6 +18,7 @@ from fedids.traffic.flows import (
     no_flows,
 )
 from fedids.traffic.packets.decoder import END, ICMP, ICMP6, TCP, UDP, Packets
+from fedids.traffic.services import SERVER_PORTS
 
 Pieces = NDArray[np.void]
 
@@ -42,9 +43,7 @@ KEY_WORDS = 5
 
 _ACK, _PLAIN = 0x10, 8
 _PROTOCOL_NAMES = {TCP: "tcp", UDP: "udp", ICMP: "icmp", ICMP6: "icmp"}
-# These ports mark the destination of a flow whose beginning was missed. 68 is DHCP's client.
-_HIGH_SERVER_PORTS = (1883, 2404, 3306, 3389, 4840, 5060, 5432, 5683, 8000, 8080, 8443, 8883, 20000, 44818, 47808)
-_IS_SERVER_PORT = np.isin(np.arange(1 << 16), [*range(68), *range(69, 1024), *_HIGH_SERVER_PORTS])
+_IS_SERVER_PORT = np.isin(np.arange(1 << 16), SERVER_PORTS)
 _IS_DNS_PORT = np.isin(np.arange(1 << 16), DNS_PORTS)
 
 

@@ -1,9 +1,9 @@
 """The list of steps that a recipe fixes."""
 
 from fedids.detection.trimming import PASSES
+from fedids.features.sets import feature_set
 from fedids.federation.step import Step
 from fedids.models.neural.rounds import TrainStep
-from fedids.tables.schema import FLOWS
 from fedids.training.plan import Setup
 from fedids.training.steps.novelty import BaselineStep, CalibrateStep, TrimStep
 from fedids.training.steps.profile import ProfileStep
@@ -15,7 +15,7 @@ def list_steps(setup: Setup) -> list[Step]:
     steps: list[Step] = [ProfileStep(setup), *(TrainStep(setup, round) for round in range(recipe.rounds))]
     if recipe.novelty:
         # A site trims its flows alone, by host and time, as it reads them.
-        if recipe.trim and schema.name != FLOWS and schema.numbers:
+        if recipe.trim and not feature_set(schema).is_traffic and schema.numbers:
             steps += [TrimStep(setup, turn) for turn in range(PASSES)]
         steps += [BaselineStep(setup), CalibrateStep(setup)]
     return [*steps, ScoreStep(setup)]

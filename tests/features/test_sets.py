@@ -1,0 +1,25 @@
+import hashlib
+
+import polars as pl
+import pytest
+from wire import flow_table
+
+from fedids import FedidsError
+from fedids.features.sets import FLOW_FEATURES, feature_set
+from fedids.features.windows import Windows
+
+
+def version(number):
+    return feature_set(FLOW_FEATURES.schema.model_copy(update={"version": number}))
+
+
+@pytest.mark.parametrize(("number", "digest"), [(1, "d01d6f19723dfc23")])
+def test_a_released_version_names_every_port_as_it_always_did(number, digest):
+    every_port = flow_table({}).drop("dst_port").join(pl.select(dst_port=pl.int_range(2**16)), how="cross")
+    services = version(number).add(every_port, Windows())["service"]
+    assert hashlib.sha256(" ".join(services).encode()).hexdigest()[:16] == digest
+
+
+def test_features_of_a_later_fedids_are_refused():
+    with pytest.raises(FedidsError, match="Upgrade"):
+        version(99)
