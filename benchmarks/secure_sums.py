@@ -65,7 +65,7 @@ def ours(mode: str, field: Field) -> Counter:
     return cost
 
 
-def ckks(context: tenseal.Windows) -> Counter:
+def ckks(context: tenseal.Context) -> Counter:
     cost = Counter()
     chunks = [values[start : start + CKKS_SLOTS].tolist() for start in range(0, VALUES, CKKS_SLOTS)]
     with timed(cost, "site"):

@@ -28,7 +28,7 @@ def test_rt_iot2022_trains_by_name_and_evaluates_by_file(real_data, tmp_path):
         ("tables/nf-bot-iot-v2-sample.csv.gz", "Attack", {"Label", "IPV4_SRC_ADDR", "L4_SRC_PORT"}),
     ],
 )
-def test_public_tables_train_without_their_giveaway_columns(real_data, tmp_path, file, label, left_out):
+def test_public_tables_train_without_their_leaking_columns(real_data, tmp_path, file, label, left_out):
     metrics = fedids.train(real_data / file, tmp_path, label=label, sites=2, **BRIEF).metrics
     assert left_out <= set(metrics["left_out_columns"])
     assert metrics["curves"]["training"]["loss"][-1] < metrics["curves"]["training"]["loss"][0]

@@ -9,22 +9,22 @@ from nvflare.fuel.f3.message import Message
 
 from fedids.deploy.kit import Kit
 from fedids.deploy.orders import Request
-from fedids.deploy.transport import Link
+from fedids.deploy.transport import Transport
 
 SCRIPT = b"open('ran', 'w').close()"
 WAIT_S = 3
 
 
 def connect(role, folder, peer, listen=None):
-    link = Link(Kit.load(Path("kits", folder), role), lambda peer, request: None, listen)
-    link.open()
-    while peer not in link.sites():
+    transport = Transport(Kit.load(Path("kits", folder), role), lambda peer, request: None, listen)
+    transport.open()
+    while peer not in transport.sites():
         time.sleep(0.05)
-    return link
+    return transport
 
 
 def as_server():
-    link, heard = connect("server", "server", "a", "127.0.0.1"), []
+    transport, heard = connect("server", "server", "a", "127.0.0.1"), []
 
     def note(message):
         if message.get_header("cn__topic") != "beat":
@@ -38,10 +38,10 @@ def as_server():
         cell.send_request(channel, topic, "a", Message({"fedids_piece": ["1", 0, 1]}, payload), WAIT_S)
         return heard[0] if heard else None
 
-    cell = link._cell
+    cell = transport._cell
     cell.in_filter_reg.reg.clear()
     cell.add_incoming_filter("*", "*", note)
-    return link, {
+    return transport, {
         "shell": send("admin", "sys.shell", b"ls"),
         "job": send("admin", "train.deploy", SCRIPT),
         "object": send("fedids", "ask", {"code": SCRIPT}),
@@ -52,12 +52,12 @@ def as_server():
 
 
 def as_client(role):
-    link = connect(role, "a" if role == "site" else role, "server")
-    reply = link.call({"server": Request(verb="status").model_dump_json().encode()}, WAIT_S)["server"]
-    return link, {"answered": isinstance(reply, bytes)}
+    transport = connect(role, "a" if role == "site" else role, "server")
+    reply = transport.call({"server": Request(verb="status").model_dump_json().encode()}, WAIT_S)["server"]
+    return transport, {"answered": isinstance(reply, bytes)}
 
 
 if __name__ == "__main__":
-    link, result = as_server() if sys.argv[1] == "server" else as_client(sys.argv[1])
+    transport, result = as_server() if sys.argv[1] == "server" else as_client(sys.argv[1])
     sys.stdout.write(json.dumps(result))
-    link.close()
+    transport.close()

@@ -10,7 +10,7 @@ from deploy.cluster import LOOPBACK, reserve_port
 
 from fedids import FedidsError
 from fedids.deploy import authority, kit
-from fedids.deploy.connectivity import listening_address, obstacle, tls_context
+from fedids.deploy.connectivity import listening_address, probe, tls_context
 from fedids.deploy.kit import Kit
 from fedids.privacy.keys import SiteKeys
 
@@ -129,9 +129,9 @@ def test_expiry_is_announced_and_then_enforced(kits, monkeypatch, caplog):
 
 
 def test_a_kit_serves_one_process(kits):
-    Kit.load(kits / "a", "site").claim()
+    Kit.load(kits / "a", "site").lock()
     with pytest.raises(FedidsError, match="Another process"):
-        Kit.load(kits / "a", "site").claim()
+        Kit.load(kits / "a", "site").lock()
 
 
 def test_a_kit_counts_as_replaced_only_once_the_copying_is_over(kits, monkeypatch):
@@ -146,8 +146,8 @@ def test_a_closed_port_and_a_taken_one_are_explained(tmp_path):
     with reserve_port() as holder:
         authority.create(tmp_path / "kits", LOOPBACK, holder.getsockname()[1], ["a"], 30)
         server, site = Kit.load(tmp_path / "kits/server", "server"), Kit.load(tmp_path / "kits/a", "site")
-        found = obstacle(site, tls_context(site))
-        assert ("refused" in found.reason, found.lasting) == (True, False)
+        found = probe(site, tls_context(site))
+        assert ("refused" in found.reason, found.permanent) == (True, False)
         assert listening_address(server, None) == LOOPBACK
         holder.listen()
         with pytest.raises(FedidsError, match="cannot listen"):

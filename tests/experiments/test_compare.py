@@ -11,7 +11,7 @@ import fedids
 from fedids import FedidsError
 from fedids.cli.main import main
 from fedids.experiments.classical import Classical
-from fedids.experiments.conclusions import findings
+from fedids.experiments.conclusions import conclusions
 from fedids.experiments.jobs import BASELINES, Job
 from fedids.features.encoder import FeatureSettings
 from fedids.features.rows import Rows
@@ -128,7 +128,7 @@ def test_a_site_that_federation_harms_is_named(tmp_path):
     contrary = traffic_table(400, 2).with_columns(pl.col("label").replace({"benign": "scan", "scan": "benign"}))
     sites = {"big": traffic_table(1500), "large": traffic_table(1500, 1), "odd": contrary}
     comparison = compare(tmp_path, sites, seeds=3, baselines=["alone"], recipes="fedavg")
-    [sentence] = [text for text in findings(comparison) if "own rows, by more than the noise" in text]
+    [sentence] = [text for text in conclusions(comparison) if "own rows, by more than the noise" in text]
     assert "for odd (-" in sentence
     assert "big" not in sentence
     assert pl.read_csv(tmp_path / "sites.csv").filter(own_verdict="lower")["site"].to_list() == ["odd"]
@@ -138,8 +138,8 @@ def test_without_labels_nothing_is_called_better(tmp_path):
     comparison = compare(tmp_path, TABLE.drop("label"), baselines=BASELINES)
     assert [line.training for line in comparison.lines] == ["federated", "pooled", "alone"]
     assert all(line.scores["flagged"] and not line.scores["accuracy"] for line in comparison.lines)
-    assert "no run can be called better" in findings(comparison)[0]
-    assert "want of labelled rows" in findings(comparison)[-1]
+    assert "no run can be called better" in conclusions(comparison)[0]
+    assert "want of labelled rows" in conclusions(comparison)[-1]
 
 
 def test_with_labels_at_the_coordinator_it_is_the_one_that_trains_alone(tmp_path):
@@ -148,13 +148,13 @@ def test_with_labels_at_the_coordinator_it_is_the_one_that_trains_alone(tmp_path
     [alone] = comparison.metrics("fedavg", "coordinator-alone")
     assert alone["training"]["rows"] == sum(alone["training"]["class_rows"].values()) <= 100
     assert alone["accuracy"] > 0.7
-    assert "not run alone" in findings(comparison)[-1]
+    assert "not run alone" in conclusions(comparison)[-1]
 
 
 def test_variants_with_other_classes_are_not_ranked(tmp_path):
     comparison = compare(tmp_path, sweep={"data.classes": ["all", "binary"]})
     assert [line.difference for line in comparison.lines] == [None, None]
-    assert "not ranked" in findings(comparison)[0]
+    assert "not ranked" in conclusions(comparison)[0]
 
 
 def test_a_run_without_a_model_is_left_out_and_named(tmp_path):
@@ -163,7 +163,7 @@ def test_a_run_without_a_model_is_left_out_and_named(tmp_path):
     mixed, attacked = comparison.metrics("default", "alone")
     assert not attacked
     assert comparison.lines[1].by_seed == {0: mixed["macro_f1"]}
-    assert "default, attacked, seed 0 is left out. Too few benign rows" in " ".join(findings(comparison))
+    assert "default, attacked, seed 0 is left out. Too few benign rows" in " ".join(conclusions(comparison))
 
 
 @pytest.mark.parametrize(

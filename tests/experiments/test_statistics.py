@@ -17,11 +17,11 @@ def test_difference_is_a_paired_t_test(pairs):
     ours, theirs = zip(*pairs, strict=True)
     difference = Difference.between(dict(enumerate(ours)), dict(enumerate(theirs)))
     if len({one - other for one, other in pairs}) == 1:
-        assert difference.real == (ours != theirs)
+        assert difference.significant == (ours != theirs)
     else:
         test = stats.ttest_rel(ours, theirs)
         assert difference.mean + difference.margin == pytest.approx(test.confidence_interval().high, abs=1e-9)
-        assert difference.real == (test.pvalue < 0.05)
+        assert difference.significant == (test.pvalue < 0.05)
 
 
 def test_pairing_finds_a_small_steady_gain_among_large_swings():

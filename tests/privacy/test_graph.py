@@ -2,7 +2,7 @@ import pytest
 from privacy.rig import issued
 from scipy.stats import hypergeom
 
-from fedids.privacy.graph import Attendance, sparse_parameters
+from fedids.privacy.graph import Participants, sparse_parameters
 
 
 def meets_the_bounds(sites, degree, threshold):
@@ -20,8 +20,8 @@ def test_the_degree_is_the_least_that_meets_the_bounds(sites):
 
 def test_neighbours_are_mutual_and_the_order_given_does_not_matter():
     roster, _ = issued(120)
-    graph = Attendance(b"", roster.sites, roster).graph
-    assert graph.ring == Attendance(b"", reversed(roster.sites), roster).graph.ring
+    graph = Participants(b"", roster.sites, roster).graph
+    assert graph.ring == Participants(b"", reversed(roster.sites), roster).graph.ring
     pairs = {(site, peer) for site in roster.sites for peer in graph.neighbours(site)}
     assert pairs == {(peer, site) for site, peer in pairs}
     assert len(pairs) == 120 * graph.degree
@@ -29,10 +29,10 @@ def test_neighbours_are_mutual_and_the_order_given_does_not_matter():
 
 def test_a_ring_cut_in_two_places_is_not_unmasked():
     roster, _ = issued(300)
-    attendance = Attendance(b"", roster.sites, roster)
-    ring, reach = attendance.graph.ring, attendance.graph.degree // 2
-    attendance.drop(ring[:reach] + ring[150 : 150 + reach - 1])
-    assert attendance.suffices()
-    attendance.drop([ring[149]])
-    assert len(attendance.present) >= attendance.graph.quorum
-    assert not attendance.suffices()
+    participants = Participants(b"", roster.sites, roster)
+    ring, reach = participants.graph.ring, participants.graph.degree // 2
+    participants.drop(ring[:reach] + ring[150 : 150 + reach - 1])
+    assert participants.suffices()
+    participants.drop([ring[149]])
+    assert len(participants.present) >= participants.graph.quorum
+    assert not participants.suffices()

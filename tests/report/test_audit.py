@@ -7,7 +7,7 @@ from samples import quick_train, traffic_table
 
 import fedids
 from fedids.features.rows import Rows
-from fedids.report.audit.checks import audit_findings
+from fedids.report.audit.checks import check_results
 from fedids.report.audit.leakage import telling_columns
 from fedids.report.audit.overlap import is_unseen
 from fedids.tables.schema import Column, Schema
@@ -19,7 +19,7 @@ def rows_of(numbers, labels=0):
 
 
 def cautions(metrics):
-    return {finding.check: finding.text for finding in audit_findings(metrics) if finding.caution}
+    return {result.check: result.text for result in check_results(metrics) if result.caution}
 
 
 def test_a_copy_is_told_by_its_features_alone():
@@ -87,7 +87,7 @@ def test_sound_data_raises_no_caution(tmp_path):
         label=pl.when(pl.row_index() % 3 > 0).then("label").otherwise(pl.col("label").shift(1))
     )
     metrics = quick_train(blurred.slice(1), tmp_path).metrics
-    assert len(audit_findings(metrics)) == 4
+    assert len(check_results(metrics)) == 4
     assert not cautions(metrics)
 
 

@@ -29,7 +29,7 @@ onload = () => document.body.textContent = JSON.stringify([...document.querySele
     text: page.body.innerText,
     foreign: all("img, script, link, a, [src], [onerror]").length,
     requests: frame.contentWindow.performance.getEntriesByType("resource").length,
-    flat: all(".plot path, .atlas g").filter(shape => !shape.getBBox().width && !shape.getBBox().height).length,
+    flat: all(".plot path, .embedding g").filter(shape => !shape.getBBox().width && !shape.getBBox().height).length,
     columns: new Set(all("section").map(section => section.offsetLeft)).size,
   };
 }));
@@ -66,8 +66,8 @@ def pages(tmp_path_factory):
 def test_each_page_has_what_its_run_can_know(pages):
     found = {folder.name: sections(page_of(folder)) for folder in pages.iterdir()}
     assert found == {
-        "labelled": FROM_TOTALS | {"detection", "atlas", "contracts"},
-        "unlabelled": ALWAYS | {"audit", "detection", "atlas"},
+        "labelled": FROM_TOTALS | {"detection", "embedding", "contracts"},
+        "unlabelled": ALWAYS | {"audit", "detection", "embedding"},
         "deployed": FROM_TOTALS | {"contracts"},
         "blind": ALWAYS | {"contracts"},
         "comparison": {"scores", "table", "sites", "audit", "recipe"},

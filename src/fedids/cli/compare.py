@@ -75,9 +75,9 @@ def _parse_sweeps(sweeps: list[str]) -> dict[str, list[Any]]:
 
 
 def _print(comparison: "Comparison") -> None:
-    from fedids.experiments.conclusions import TITLES, findings, legend
+    from fedids.experiments.conclusions import TITLES, conclusions, legend
 
-    scores = ["flagged"] if comparison.judged == "flagged" else ["accuracy", "macro_f1"]
+    scores = ["flagged"] if comparison.main_score == "flagged" else ["accuracy", "macro_f1"]
     for variant in comparison.variants:
         stdout.print(printable(variant), style="bold")
         print_table(
@@ -90,7 +90,7 @@ def _print(comparison: "Comparison") -> None:
             ],
         )
         stdout.print()
-    for sentence in (legend(comparison), *findings(comparison)):
+    for sentence in (legend(comparison), *conclusions(comparison)):
         stdout.print(printable(sentence))
     print_audit(comparison.audited)
     stdout.print(printable(f"The tables and the report are in {comparison.path}."))

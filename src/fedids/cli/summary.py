@@ -27,8 +27,8 @@ def print_scores(metrics: dict[str, Any]) -> None:
         stdout.print(
             f"Of {unlabelled['rows']:,} test rows without a label, {unlabelled['flagged']:,} ({share}) are flagged."
         )
-    if unseen := metrics.get("unseen_labels"):
-        stdout.print(printable(f"Labels that the model never saw in training: {', '.join(unseen)}."))
+    if unknown := metrics.get("unseen_labels"):
+        stdout.print(printable(f"Labels that the model never saw in training: {', '.join(unknown)}."))
 
 
 def print_audit(metrics: dict[str, Any]) -> None:

@@ -11,14 +11,13 @@ from pathlib import Path
 
 from fedids.data.site_data import SiteData
 from fedids.data.sources import Table
-from fedids.deploy.connectivity import obstacle, tls_context
+from fedids.deploy.connectivity import LogOnChange, probe, tls_context
 from fedids.deploy.installed import in_use, install
 from fedids.deploy.kit import KEYS, SERVER, Kit
 from fedids.deploy.limits import Limits
-from fedids.deploy.log_changes import News
 from fedids.deploy.results import conclude
 from fedids.deploy.rows import pack_rows, unpack_rows
-from fedids.deploy.transport import Link
+from fedids.deploy.transport import Transport
 from fedids.detection.calibration import Flagged
 from fedids.detection.detector import Detector
 from fedids.detection.model import MODEL_FILE, Model
@@ -88,19 +87,19 @@ class Station:
         )
         self._turn = threading.Lock()
         self._unreadable: tuple[str, float, FedidsError] | None = None
-        self._say_refused, self._say_reach = News(log.warning), News(log.info)
+        self._log_refusal, self._log_connection = LogOnChange(log.warning), LogOnChange(log.info)
 
     def serve(self) -> None:
         """Never returns."""
-        context, link = tls_context(self._kit), Link(self._kit, self.answer)
-        link.open()
+        context, transport = tls_context(self._kit), Transport(self._kit, self.answer)
+        transport.open()
         probe_at = time.monotonic() + 2
         while True:
-            if SERVER in link.connections():
-                self._say_reach(f"{self._kit.card.name} is connected to {self._kit.card.address}.")
+            if SERVER in transport.connections():
+                self._log_connection(f"{self._kit.config.name} is connected to {self._kit.config.address}.")
             elif time.monotonic() > probe_at:
-                found = obstacle(self._kit, context)
-                self._say_reach(f"{found.reason if found else 'Connecting.'} This site keeps trying.")
+                found = probe(self._kit, context)
+                self._log_connection(f"{found.reason if found else 'Connecting.'} This site keeps trying.")
                 probe_at = time.monotonic() + _PROBE_S
             time.sleep(0.2)
 
@@ -108,7 +107,7 @@ class Station:
         with self._turn:
             reply = self._site.handle(request)
         if reply in _ADVICE:
-            self._say_refused(f"A sum is refused: {_ADVICE[reply]}.")
+            self._log_refusal(f"A sum is refused: {_ADVICE[reply]}.")
         return reply
 
     def _load(self, plan: Plan) -> SiteData:
@@ -139,7 +138,7 @@ class Station:
         started = time.monotonic()
         try:
             table = Table.read(self._settings.data, self._exclusions())
-            return own_data(self._kit.card.name, table, plan.schema, plan.recipe)
+            return own_data(self._kit.config.name, table, plan.schema, plan.recipe)
         except (FedidsError, OSError) as error:
             # Every other site waits while this one reads, so a long read is seldom repeated.
             pause_s = 10 * (time.monotonic() - started)

@@ -1,6 +1,6 @@
-"""The key centre: it issues a kit to each party, and issues them all anew whenever the fleet changes.
+"""The certificate authority: it issues a kit to each party, and issues them all anew whenever the fleet changes.
 
-Each issue has a certificate authority of its own, whose key is never stored. So a kit connects only to kits of the same
+Each issue has a root certificate of its own, whose key is never stored. So a kit connects only to kits of the same
 issue: a removed site is refused without a revocation list, and no two parties can hold different rosters.
 """
 
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from nvflare.lighter.utils import Identity, generate_cert, generate_keys, serialize_cert, serialize_pri_key
 
-from fedids.deploy.kit import ADMIN, AUTHORITY, CARD, CERTIFICATE, KEYS, ROSTER, SERVER, TLS_KEY, Card, Kit
+from fedids.deploy.kit import ADMIN, AUTHORITY, CERTIFICATE, CONFIG, KEYS, ROSTER, SERVER, TLS_KEY, Kit, KitConfig
 from fedids.errors import FedidsError, validating
 from fedids.files import write_atomically
 from fedids.privacy.keys import Issued, Roster, SiteKeys, add_site, issue_keys, remove_site
@@ -31,15 +31,15 @@ def create(out: Path, host: str, port: int, sites: Sequence[str], silence_s: flo
         raise FedidsError(f"{host!r} is not a host name or IPv4 address at which sites can reach the server.")
     _check_names(sites)
     with validating("The fleet cannot have these settings"):
-        card = Card(name=SERVER, host=host, port=port, silence_s=silence_s)
-    return _issue(out, card, issue_keys(sites, paillier=True))
+        config = KitConfig(name=SERVER, host=host, port=port, silence_s=silence_s)
+    return _issue(out, config, issue_keys(sites, paillier=True))
 
 
 def add(kits: Path, name: str) -> Roster:
     """Admit a site. It gets the Paillier key in use, so it can join a run that is under way."""
     server = Kit.load(kits / SERVER, SERVER)
     _check_names([*server.roster.sites, name])
-    return _issue(kits, server.card, add_site(_keys(server), name))
+    return _issue(kits, server.config, add_site(_keys(server), name))
 
 
 def remove(kits: Path, name: str) -> Roster:
@@ -47,13 +47,13 @@ def remove(kits: Path, name: str) -> Roster:
     server = Kit.load(kits / SERVER, SERVER)
     roster, keys = remove_site(_keys(server), name)
     _check_names(roster.sites)
-    return _issue(kits, server.card, (roster, keys))
+    return _issue(kits, server.config, (roster, keys))
 
 
 def renew(kits: Path) -> Roster:
     """Replace every key and certificate."""
     server = Kit.load(kits / SERVER, SERVER)
-    return _issue(kits, server.card, issue_keys(server.roster.sites, paillier=True))
+    return _issue(kits, server.config, issue_keys(server.roster.sites, paillier=True))
 
 
 def _check_names(sites: Sequence[str]) -> None:
@@ -76,7 +76,7 @@ def _keys(server: Kit) -> dict[str, SiteKeys]:
     return {name: SiteKeys.load(file) for name, file in files.items()}
 
 
-def _issue(out: Path, card: Card, issued: Issued) -> Roster:
+def _issue(out: Path, config: KitConfig, issued: Issued) -> Roster:
     roster, keys = issued
     now = datetime.now(UTC)
     period = {"not_valid_before": now - _CLOCK_ERROR, "not_valid_after": now + VALID}
@@ -90,7 +90,7 @@ def _issue(out: Path, card: Card, issued: Issued) -> Roster:
         write_atomically(folder / AUTHORITY, serialize_cert(root))
         write_atomically(folder / CERTIFICATE, serialize_cert(certificate))
         write_atomically(folder / TLS_KEY, serialize_pri_key(private), secret=True)
-        write_atomically(folder / CARD, card.model_copy(update={"name": name}).model_dump_json(indent=2).encode())
+        write_atomically(folder / CONFIG, config.model_copy(update={"name": name}).model_dump_json(indent=2).encode())
         if name in keys:
             keys[name].save(folder / KEYS)
         roster.save(folder / ROSTER)

@@ -2,6 +2,7 @@
 
 import socket
 import ssl
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from fedids.deploy.kit import AUTHORITY, CERTIFICATE, TLS_KEY, Kit
@@ -11,11 +12,24 @@ _TIMEOUT_S = 5
 
 
 @dataclass(frozen=True)
-class Obstacle:
-    """`lasting` means that trying again with the same kits will not help."""
+class ConnectionProblem:
+    """`permanent` means that trying again with the same kits will not help."""
 
     reason: str
-    lasting: bool = False
+    permanent: bool = False
+
+
+@dataclass
+class LogOnChange:
+    """For polling loops: logs a text unless it is empty or the same as the last."""
+
+    log: Callable[[str], None]
+    last: str = ""
+
+    def __call__(self, text: str) -> None:
+        if text and text != self.last:
+            self.log(text)
+        self.last = text
 
 
 def tls_context(kit: Kit) -> ssl.SSLContext:
@@ -31,25 +45,25 @@ def tls_context(kit: Kit) -> ssl.SSLContext:
     return context
 
 
-def obstacle(kit: Kit, context: ssl.SSLContext) -> Obstacle | None:
+def probe(kit: Kit, context: ssl.SSLContext) -> ConnectionProblem | None:
     """What keeps this party from the server, if a TLS handshake shows anything."""
-    card = kit.card
+    config = kit.config
     try:
-        with socket.create_connection((card.host, card.port), _TIMEOUT_S) as plain, context.wrap_socket(plain):
+        with socket.create_connection((config.host, config.port), _TIMEOUT_S) as plain, context.wrap_socket(plain):
             return None
     except ssl.SSLCertVerificationError as error:
-        return Obstacle(
-            f"The server at {card.address} and {kit.path} do not accept each other's certificates "
+        return ConnectionProblem(
+            f"The server at {config.address} and {kit.path} do not accept each other's certificates "
             f"({error.verify_message}). One of the kits is out of date or from another fleet, or a clock is wrong.",
-            lasting=True,
+            permanent=True,
         )
     except OSError as error:
-        return Obstacle(f"The server at {card.address} cannot be reached ({error.strerror or error}).")
+        return ConnectionProblem(f"The server at {config.address} cannot be reached ({error.strerror or error}).")
 
 
 def listening_address(kit: Kit, wanted: str | None) -> str:
     """The address to listen on, if its port is free: by default loopback for a fleet on one machine, otherwise all."""
-    host, port = kit.card.host, kit.card.port
+    host, port = kit.config.host, kit.config.port
     address = wanted or ("127.0.0.1" if host.lower() == "localhost" else host if host.startswith("127.") else "0.0.0.0")
     try:
         socket.create_server((address, port)).close()

@@ -19,7 +19,7 @@ from fedids.privacy.keys import Roster
 log = logging.getLogger(__name__)
 
 SERVER, ADMIN, SITE = "server", "admin", "site"
-CARD, ROSTER, KEYS = "kit.json", "roster.json", "keys.json"
+CONFIG, ROSTER, KEYS = "kit.json", "roster.json", "keys.json"
 AUTHORITY, CERTIFICATE, TLS_KEY = "authority.pem", "certificate.pem", "tls.key"
 
 _CHAIN = CERTIFICATE, AUTHORITY
@@ -27,7 +27,7 @@ _NOTICE = timedelta(days=30)
 _SETTLING_S = 2.0
 
 
-class Card(BaseModel):
+class KitConfig(BaseModel):
     """Who a party is, where the server is, and how long a connection may be silent before it counts as lost."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -50,19 +50,19 @@ class Card(BaseModel):
 @dataclass(frozen=True)
 class Kit:
     path: Path
-    card: Card
+    config: KitConfig
     roster: Roster
 
     @classmethod
     def load(cls, path: Path, role: str) -> Self:
         wanted = f"Give the folder that `fedids fleet init` made for {'this site' if role == SITE else f'the {role}'}."
-        if not (path / CARD).is_file():
+        if not (path / CONFIG).is_file():
             raise FedidsError(f"There is no kit at {path}. {wanted}")
-        with validating(f"{path / CARD} is damaged", "Copy the kit again."):
-            card = Card.model_validate_json((path / CARD).read_text(encoding="utf-8-sig", errors="replace"))
-        if card.role != role:
-            raise FedidsError(f"{path} is the kit of {card.name}. {wanted}")
-        return cls(path, card, Roster.load(path / ROSTER))
+        with validating(f"{path / CONFIG} is damaged", "Copy the kit again."):
+            config = KitConfig.model_validate_json((path / CONFIG).read_text(encoding="utf-8-sig", errors="replace"))
+        if config.role != role:
+            raise FedidsError(f"{path} is the kit of {config.name}. {wanted}")
+        return cls(path, config, Roster.load(path / ROSTER))
 
     @property
     def expires(self) -> datetime:
@@ -82,16 +82,16 @@ class Kit:
         if left < _NOTICE:
             log.warning("The certificate in %s expires on %s. %s", self.path, f"{self.expires:%Y-%m-%d}", advice)
 
-    def claim(self) -> None:
-        """Hold the kit until this process ends: two processes under one name would keep ousting each other."""
+    def lock(self) -> None:
+        """Hold the kit until this process ends: two processes under one name would keep disconnecting each other."""
         try:
             fcntl.flock(os.open(self.path, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise FedidsError(f"Another process is running with {self.path}. Stop it first.") from None
 
     def issued(self) -> list[bytes | None]:
-        """The content of each file that comes from the key centre."""
-        files = (self.path / name for name in (CARD, ROSTER, KEYS, AUTHORITY, CERTIFICATE, TLS_KEY))
+        """The content of each file that comes from the certificate authority."""
+        files = (self.path / name for name in (CONFIG, ROSTER, KEYS, AUTHORITY, CERTIFICATE, TLS_KEY))
         return [file.read_bytes() if file.exists() else None for file in files]
 
     def await_replacement(self, loaded: list[bytes | None]) -> None:

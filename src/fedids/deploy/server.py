@@ -12,7 +12,7 @@ from fedids.deploy.connectivity import listening_address
 from fedids.deploy.kit import ADMIN, Kit
 from fedids.deploy.orders import Order, Reply, Request, RunStatus
 from fedids.deploy.rows import unpack_rows
-from fedids.deploy.transport import Connection, Link
+from fedids.deploy.transport import Connection, Transport
 from fedids.errors import FedidsError, validating
 from fedids.federation.checkpoint import Checkpoint, History
 from fedids.federation.coordinator import Coordinator
@@ -37,7 +37,7 @@ class Server:
 
     def __init__(self, kit: Kit, listen: str | None) -> None:
         self._address = listening_address(kit, listen)
-        self._kit, self._link = kit, Link(kit, self._answer, self._address)
+        self._kit, self._transport = kit, Transport(kit, self._answer, self._address)
         self._key = kit.roster.paillier.fingerprint if kit.roster.paillier else b""
         self._lock = threading.RLock()
         statuses = map(_read_status, (kit.path / "runs").glob(f"*/{_STATUS_FILE}"))
@@ -47,8 +47,8 @@ class Server:
 
     def serve(self) -> None:
         """Never returns."""
-        self._link.open()
-        log.info("Listening on %s:%d for %d sites.", self._address, self._kit.card.port, len(self._kit.roster.sites))
+        self._transport.open()
+        log.info("Listening on %s:%d for %d sites.", self._address, self._kit.config.port, len(self._kit.roster.sites))
         while True:
             if status := self._latest("running"):
                 self._attempt(status, self._conduct)
@@ -62,7 +62,7 @@ class Server:
             order = Order.model_validate_json(self._file(status.run, _ORDER_FILE).read_bytes())
             setup = Setup(order.plan, coordinator_data=unpack_rows(order.rows) if order.rows else None)
             coordinator = Coordinator(
-                setup, self._link, self._kit.roster, order.minimum, lambda reason: self._wait(status, reason)
+                setup, self._transport, self._kit.roster, order.minimum, lambda reason: self._wait(status, reason)
             )
             work(status, coordinator, Checkpoint.load(self._file(status.run, CHECKPOINT_FILE)))
         except _StoppedError:
@@ -91,9 +91,9 @@ class Server:
 
     def _gather(self, status: RunStatus) -> None:
         """Give sites that are starting or reconnecting a moment, so that they do not miss a step."""
-        silence_s = self._kit.card.silence_s
+        silence_s = self._kit.config.silence_s
         ends = time.monotonic() + silence_s
-        while (away := sorted(set(self._kit.roster.sites) - set(self._link.sites()))) and time.monotonic() < ends:
+        while (away := sorted(set(self._kit.roster.sites) - set(self._transport.sites()))) and time.monotonic() < ends:
             self._note(status, f"Waiting up to {silence_s:g} s for {listed(away)}.")
             time.sleep(_POLL_S)
         self._note(status, "")
@@ -101,7 +101,7 @@ class Server:
     def _wait(self, status: RunStatus, reason: str) -> None:
         """Return when a site arrives, or after a pause that doubles: each try makes the sites work again."""
         self._note(status, f"Waiting. {reason}")
-        present, ends = set(self._link.sites()), time.monotonic() + self._pause_s
+        present, ends = set(self._transport.sites()), time.monotonic() + self._pause_s
         self._pause_s = min(2 * self._pause_s, _LONGEST_PAUSE_S)
         while status.state == "running" and time.monotonic() < ends and set(self._ready()) <= present:
             time.sleep(_POLL_S)
@@ -110,7 +110,7 @@ class Server:
 
     def _deliver(self, status: RunStatus, coordinator: Coordinator, checkpoint: Checkpoint) -> None:
         owed = self._owed(status)
-        self._offered = self._offered & set(self._link.connections().values()) | set(owed.values())
+        self._offered = self._offered & set(self._transport.connections().values()) | set(owed.values())
         if takers := coordinator.finish(checkpoint, owed):
             self._update(status, delivered=tuple(sorted({*status.delivered, *takers})))
             log.info("Run %.8s: the model went to %s.", status.run, listed(takers))
@@ -121,7 +121,7 @@ class Server:
         return {name: to for name, to in ready.items() if name not in status.delivered and to not in self._offered}
 
     def _ready(self) -> dict[str, Connection]:
-        connections = self._link.connections().items()
+        connections = self._transport.connections().items()
         return {name: to for name, to in connections if name in self._kit.roster.signing and not to.awaited}
 
     def _opens(self, status: RunStatus) -> bool:
@@ -150,7 +150,7 @@ class Server:
             self._update(self._runs[run], state="running", note="")
         if request.verb == "stop" and running:
             self._update(running, state="stopped", note="")
-        connections, ready = self._link.connections(), self._ready()
+        connections, ready = self._transport.connections(), self._ready()
         return Reply(
             sites={
                 name: "ready" if name in ready else "working" if name in connections else "away"

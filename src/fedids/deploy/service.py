@@ -16,7 +16,7 @@ def run_until_replaced(path: Path, role: str, serve: Callable[[Kit], None]) -> N
     Neither the server nor a site needs an orderly stop: whatever they must remember is on disk.
     """
     kit = Kit.load(path, role)
-    kit.claim()
+    kit.lock()
     loaded = kit.issued()
     tls_context(kit)
     with one_thread:

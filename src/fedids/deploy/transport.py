@@ -21,13 +21,13 @@ from nvflare.fuel.f3.message import Message
 from fedids.deploy.kit import ADMIN, AUTHORITY, CERTIFICATE, SERVER, TLS_KEY, Kit
 from fedids.federation.fleet import Failure
 
-CHANNEL, ASK, ANSWER, BEAT = "fedids", "ask", "answer", "beat"
-_PIECE = "fedids_piece"
-_PIECE_BYTES = 1 << 18
+CHANNEL, ASK, ANSWER, HEARTBEAT = "fedids", "ask", "answer", "beat"
+_CHUNK_HEADER = "fedids_piece"
+_CHUNK_BYTES = 1 << 18
 _LARGEST_BYTES = 1 << 31
-_BEAT_S = 1.0
+_HEARTBEAT_S = 1.0
 
-# FLARE reports every retry in its own terms. What an operator must know is said by whoever uses the link.
+# FLARE reports every retry in its own terms. What an operator must know is said by whoever uses the transport.
 logging.getLogger("nvflare").addHandler(logging.NullHandler())
 
 
@@ -38,36 +38,36 @@ class Connection:
     endpoint: Any
     awaited: set[str] = field(default_factory=set)
     answers: dict[str, bytes] = field(default_factory=dict)
-    pieces: dict[str, dict[int, bytes]] = field(default_factory=dict)
+    chunks: dict[str, dict[int, bytes]] = field(default_factory=dict)
 
 
-class Link:
+class Transport:
     """A party's end of the network. `answer(peer, request)` runs on a thread of its own, and None sends nothing.
 
     The server listens on the address `listen`; every other party only ever connects to the server.
     """
 
     def __init__(self, kit: Kit, answer: Callable[[str, bytes], bytes | None], listen: str | None = None) -> None:
-        self._card, self._answer = kit.card, answer
+        self._config, self._answer = kit.config, answer
         self._changed = threading.Condition()
         self._connections: dict[str, Connection] = {}
-        self._heard: dict[str, float] = {}
+        self._last_seen: dict[str, float] = {}
         self._closed = threading.Event()
         # FLARE ties the part of a name before the dot to the certificate, so admin commands can run side by side.
-        self._name = f"{ADMIN}.{secrets.token_hex(8)}" if kit.card.name == ADMIN else kit.card.name
+        self._name = f"{ADMIN}.{secrets.token_hex(8)}" if kit.config.name == ADMIN else kit.config.name
         side = "server" if listen else "client"
         files = {"ca_cert": AUTHORITY, f"{side}_cert": CERTIFICATE, f"{side}_key": TLS_KEY}
         credentials = {key: str(kit.path.absolute() / name) for key, name in files.items()}
-        # Unlike FLARE's threaded driver, this one cannot be held up by a stranger who never finishes the handshake.
-        self._cell = CoreCell(self._name, f"satcp://{listen or kit.card.host}:{kit.card.port}", True, credentials)
-        self._cell.add_incoming_filter("*", "*", self._screen)
+        # Unlike FLARE's threaded driver, this one cannot be held up by a client that never finishes the handshake.
+        self._cell = CoreCell(self._name, f"satcp://{listen or kit.config.host}:{kit.config.port}", True, credentials)
+        self._cell.add_incoming_filter("*", "*", self._filter)
         self._cell.register_request_cb(CHANNEL, "*", self._receive)
         self._cell.set_cell_connected_cb(self._connected)
         self._cell.set_cell_disconnected_cb(self._disconnected)
 
     def open(self) -> None:
         self._cell.start()
-        threading.Thread(target=self._keep_watch, daemon=True).start()
+        threading.Thread(target=self._exchange_heartbeats, daemon=True).start()
 
     def close(self) -> None:
         self._closed.set()
@@ -84,32 +84,34 @@ class Link:
 
     def call(self, requests: Mapping[str, bytes], timeout_s: float) -> dict[str, bytes | Failure]:
         """A peer whose connection is lost fails at once, however long the others may take."""
-        ticket, known = secrets.token_hex(8), self.connections()
+        request_id, known = secrets.token_hex(8), self.connections()
         asked = {name: known[name] for name in requests if name in known}
         for name, connection in asked.items():
-            connection.awaited.add(ticket)
-            self._send(name, ASK, ticket, requests[name])
+            connection.awaited.add(request_id)
+            self._send(name, ASK, request_id, requests[name])
 
         def working() -> list[str]:
-            return [name for name, to in asked.items() if ticket in to.awaited and self._connections.get(name) is to]
+            return [
+                name for name, to in asked.items() if request_id in to.awaited and self._connections.get(name) is to
+            ]
 
         with self._changed:
             self._changed.wait_for(lambda: not working(), min(timeout_s, threading.TIMEOUT_MAX))
             replies: dict[str, bytes | Failure] = dict.fromkeys(requests, Failure("unreachable"))
             replies |= dict.fromkeys(working(), Failure("late"))
             for name, connection in asked.items():
-                replies[name] = connection.answers.pop(ticket, replies[name])
+                replies[name] = connection.answers.pop(request_id, replies[name])
                 connection.answers.clear()
         return replies
 
-    def _send(self, peer: str, topic: str, ticket: str = "", content: bytes = b"") -> None:
-        """Send in pieces, so that a long message on a slow line is not taken for silence."""
-        starts = range(0, len(content) or 1, _PIECE_BYTES)
+    def _send(self, peer: str, topic: str, request_id: str = "", content: bytes = b"") -> None:
+        """Send in chunks, so that a long message on a slow line is not taken for silence."""
+        starts = range(0, len(content) or 1, _CHUNK_BYTES)
         for number, start in enumerate(starts):
-            piece = Message({_PIECE: [ticket, number, len(starts)]}, content[start : start + _PIECE_BYTES])
-            self._cell.fire_and_forget(CHANNEL, topic, peer, piece, optional=True)
+            chunk = Message({_CHUNK_HEADER: [request_id, number, len(starts)]}, content[start : start + _CHUNK_BYTES])
+            self._cell.fire_and_forget(CHANNEL, topic, peer, chunk, optional=True)
 
-    def _screen(self, message: Any) -> Any:
+    def _filter(self, message: Any) -> Any:
         """Drop all but bytes for this party, straight from the peer that TLS vouches for: nothing is relayed."""
         peer = message.get_prop(MessagePropKey.ENDPOINT).name
         expected = {
@@ -121,66 +123,66 @@ class Link:
             MessageHeaderKey.FROM_CELL: peer,
             MessageHeaderKey.DESTINATION: self._name,
         }
-        sound = SERVER in (peer, self._name) and all(message.get_header(key) == expected[key] for key in expected)
-        return None if sound else Message()
+        is_direct = SERVER in (peer, self._name) and all(message.get_header(key) == expected[key] for key in expected)
+        return None if is_direct else Message()
 
     def _receive(self, message: Any) -> None:
         endpoint, topic = message.get_prop(MessagePropKey.ENDPOINT), message.get_header(MessageHeaderKey.TOPIC)
-        ticket, number, count = message.get_header(_PIECE)
+        request_id, number, count = message.get_header(_CHUNK_HEADER)
         with self._changed:
-            connection = self._hear(endpoint)
-            if not connection or topic == BEAT or count * _PIECE_BYTES > _LARGEST_BYTES:
+            connection = self._connection_of(endpoint)
+            if not connection or topic == HEARTBEAT or count * _CHUNK_BYTES > _LARGEST_BYTES:
                 return
-            pieces = connection.pieces.setdefault(ticket, {})
-            pieces[number] = bytes(message.payload or b"")
-            if len(pieces) < count:
+            chunks = connection.chunks.setdefault(request_id, {})
+            chunks[number] = bytes(message.payload or b"")
+            if len(chunks) < count:
                 return
-            del connection.pieces[ticket]
-            content = b"".join(pieces[number] for number in range(count))
-            if topic == ANSWER and ticket in connection.awaited:
-                connection.awaited.remove(ticket)
-                connection.answers[ticket] = content
+            del connection.chunks[request_id]
+            content = b"".join(chunks[number] for number in range(count))
+            if topic == ANSWER and request_id in connection.awaited:
+                connection.awaited.remove(request_id)
+                connection.answers[request_id] = content
                 self._changed.notify_all()
         if topic == ASK and (reply := self._answer(endpoint.name, content)) is not None:
-            self._send(endpoint.name, ANSWER, ticket, reply)
+            self._send(endpoint.name, ANSWER, request_id, reply)
 
-    def _hear(self, endpoint: Any) -> Connection | None:
+    def _connection_of(self, endpoint: Any) -> Connection | None:
         """A connection counts from its first message. FLARE makes a new endpoint for each, even under an old name."""
         name = endpoint.name
-        if name not in self._heard or endpoint is not self._cell.communicator.find_endpoint(name):
+        if name not in self._last_seen or endpoint is not self._cell.communicator.find_endpoint(name):
             return None
         if name not in self._connections or self._connections[name].endpoint is not endpoint:
             self._connections[name] = Connection(endpoint)
             self._changed.notify_all()
-            self._send(name, BEAT)
-        self._heard[name] = time.monotonic()
+            self._send(name, HEARTBEAT)
+        self._last_seen[name] = time.monotonic()
         return self._connections[name]
 
     def _connected(self, agent: Any) -> None:
         with self._changed:
-            self._heard[agent.get_fqcn()] = time.monotonic()
-        self._send(agent.get_fqcn(), BEAT)
+            self._last_seen[agent.get_fqcn()] = time.monotonic()
+        self._send(agent.get_fqcn(), HEARTBEAT)
 
     def _disconnected(self, agent: Any) -> None:
         with self._changed:
-            self._heard.pop(agent.get_fqcn(), None)
+            self._last_seen.pop(agent.get_fqcn(), None)
             self._connections.pop(agent.get_fqcn(), None)
             self._changed.notify_all()
 
-    def _keep_watch(self) -> None:
+    def _exchange_heartbeats(self) -> None:
         """TCP takes a quarter of an hour to give up on a peer that is cut off, so each end listens for the other."""
-        while not self._closed.wait(_BEAT_S):
+        while not self._closed.wait(_HEARTBEAT_S):
             with self._changed:
-                peers, cutoff = list(self._heard), time.monotonic() - self._card.silence_s
-                silent = [name for name in peers if self._heard[name] < cutoff]
+                peers, cutoff = list(self._last_seen), time.monotonic() - self._config.silence_s
+                silent = [name for name in peers if self._last_seen[name] < cutoff]
                 for name in silent:
                     self._connections.pop(name, None)
                     self._changed.notify_all()
-            # Only a client hangs up. The server's end of a dead connection is ousted by the client's next one.
+            # Only a client hangs up. The server's end of a dead connection is replaced by the client's next one.
             if SERVER in silent:
                 _on_loop(lambda: self._cell.communicator.remove_endpoint(SERVER))
             for name in peers:
-                self._send(name, BEAT)
+                self._send(name, HEARTBEAT)
 
 
 def _on_loop(close: Callable[[], None]) -> None:

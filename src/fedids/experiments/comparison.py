@@ -52,7 +52,7 @@ class Line:
     """One way of training a variant, over the seeds; for sites alone, a seed's score is the mean of the sites'.
 
     A baseline is set against its variant's federated run, and a federated run against the first variant's.
-    `by_seed` and `difference` are in the judged score.
+    `by_seed` and `difference` are in the main score.
     """
 
     variant: str
@@ -64,7 +64,7 @@ class Line:
 
 @dataclass(frozen=True)
 class SiteGain:
-    """Federated less alone: in accuracy on the site's own rows, and in the judged score on all the test rows."""
+    """Federated less alone: in accuracy on the site's own rows, and in the main score on all the test rows."""
 
     variant: str
     site: str
@@ -102,16 +102,16 @@ class Comparison:
         return first and {**first, "audit": audit_of(first, first["audit"]["unseen"], self.telling_columns)}
 
     @cached_property
-    def judged(self) -> str:
+    def main_score(self) -> str:
         """The score that differences are taken in."""
         return "macro_f1" if any(result.scored.metrics.get("rows") for result in self.results) else "flagged"
 
     def difference(self, line: tuple[str, str], reference: tuple[str, str]) -> Difference | None:
-        """One (variant, training) less another in the judged score; None if their test rows or classes differ."""
+        """One (variant, training) less another in the main score; None if their test rows or classes differ."""
         sides = self._groups[line], self._groups[reference]
         if len({frozenset(result.test for result in side) for side in sides}) > 1:
             return None
-        return Difference.between(*(_by_seed(side, self.judged) for side in sides))
+        return Difference.between(*(_by_seed(side, self.main_score) for side in sides))
 
     @cached_property
     def lines(self) -> list[Line]:
@@ -121,7 +121,7 @@ class Comparison:
             reference = next(iter(self.variants)) if training == FEDERATED else variant, FEDERATED
             difference = None if (variant, training) == reference else self.difference((variant, training), reference)
             spreads = {name: Spread.of(values) for name, values in scores.items()}
-            lines.append(Line(variant, training, scores[self.judged], spreads, difference))
+            lines.append(Line(variant, training, scores[self.main_score], spreads, difference))
         return lines
 
     @cached_property
@@ -134,7 +134,7 @@ class Comparison:
         for (variant, site), alone in by_site.items():
             sides = self._groups[variant, FEDERATED], alone
             own = Difference.between(*(_own_by_seed(side, site) for side in sides))
-            overall = Difference.between(*(_by_seed(side, self.judged) for side in sides))
+            overall = Difference.between(*(_by_seed(side, self.main_score) for side in sides))
             gains.append(SiteGain(variant, site, own, overall))
         return gains
 

@@ -24,7 +24,7 @@ def legend(comparison: Comparison) -> str:
     seeds, against = len(comparison.seeds), "a baseline less its federated run"
     if len(comparison.variants) > 1:
         against += f", or a federated run less {next(iter(comparison.variants))}"
-    difference = f"A difference is {against}, in {TITLES[comparison.judged]}"
+    difference = f"A difference is {against}, in {TITLES[comparison.main_score]}"
     if seeds == 1:
         return f"Percent, from one seed, so noise cannot be told apart. {difference}."
     return (
@@ -33,11 +33,11 @@ def legend(comparison: Comparison) -> str:
     )
 
 
-def findings(comparison: Comparison) -> list[str]:
+def conclusions(comparison: Comparison) -> list[str]:
     """Who is ahead, which sites lose by joining, and what failed or does not apply. The first is the headline."""
     if not any(line.by_seed for line in comparison.lines if line.training == FEDERATED):
         said = ["No federated run gave a model."]
-    elif comparison.judged == "flagged":
+    elif comparison.main_score == "flagged":
         said = ["Without labels, no run can be called better.", "The figures are the share of test rows flagged."]
     else:
         said = [*_leader(comparison), *_sites(comparison)]
@@ -60,7 +60,7 @@ def _leader(comparison: Comparison) -> Iterator[str]:
     beside = [f"{percent(means[best, name])} {how}" for name, how in _BESIDE.items() if (best, name) in means]
     against = ", against " + " and ".join(filter(None, [", ".join(beside[:-1]), beside[-1]])) if beside else ""
     yield f"Federated, {best} reaches a macro-F1 of {percent(means[best, FEDERATED])}{against}."
-    if close := [other for other, lead in leads.items() if lead and not lead.real]:
+    if close := [other for other, lead in leads.items() if lead and not lead.significant]:
         doubt = "is within the noise" if len(comparison.seeds) > 1 else "rests on one seed"
         yield f"It is the best variant, but its lead over {some(close, _NAMED)} {doubt}."
     elif others:
@@ -81,7 +81,7 @@ def _sites(comparison: Comparison) -> Iterator[str]:
 
 
 def _losses(federation: str, measure: str, gains: Mapping[str, Difference | None]) -> Iterator[str]:
-    lost = sorted((gain.mean, site, gain.real) for site, gain in gains.items() if gain and gain.mean < 0)
+    lost = sorted((gain.mean, site, gain.significant) for site, gain in gains.items() if gain and gain.mean < 0)
     for certain, how in ((True, "by more than the noise"), (False, "by what may be noise")):
-        if sites := [f"{site} ({100 * mean:+.2f})" for mean, site, real in lost if real == certain]:
+        if sites := [f"{site} ({100 * mean:+.2f})" for mean, site, significant in lost if significant == certain]:
             yield f"{federation} lowered {measure}, {how}, for {some(sites, _NAMED)}."

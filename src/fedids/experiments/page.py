@@ -1,9 +1,9 @@
 """A comparison's files: three tables and report.html."""
 
 from fedids.experiments.comparison import Comparison
-from fedids.experiments.conclusions import TITLES, findings, legend
+from fedids.experiments.conclusions import TITLES, conclusions, legend
 from fedids.files import write_atomically
-from fedids.report.audit.checks import audit_findings
+from fedids.report.audit.checks import check_results
 from fedids.report.charts import Axis
 from fedids.report.pages import REPORT_FILE, write_page
 from fedids.text import to_csv
@@ -20,9 +20,9 @@ def write_comparison(comparison: Comparison) -> None:
         comparison.path,
         "comparison.html",
         comparison=comparison,
-        findings=findings(comparison),
+        conclusions=conclusions(comparison),
         legend=legend(comparison),
-        audit=audit_findings(comparison.audited),
+        checks=check_results(comparison.audited),
         titles=TITLES,
         shown=[name for name in TITLES if any(line.scores[name] for line in comparison.lines)],
         axis=Axis.linear("", min(values, default=0), max(values, default=1), "{:.0%}", finest=0.01),

@@ -47,12 +47,12 @@ class Difference:
         return cls(spread.mean, float(stdtrit(pairs - 1, (1 + CONFIDENCE) / 2) * spread.deviation / pairs**0.5))
 
     @property
-    def real(self) -> bool:
+    def significant(self) -> bool:
         return self.margin is not None and abs(self.mean) > self.margin
 
     @property
     def verdict(self) -> str:
-        if self.real:
+        if self.significant:
             return "higher" if self.mean > 0 else "lower"
         return "one seed" if self.margin is None else "within noise"
 

@@ -40,11 +40,11 @@ class Graph:
 _shared_graph = lru_cache(maxsize=2)(Graph)
 
 
-class Attendance:
+class Participants:
     """Who started a sum and who has left it since. Those who were told the same story have the same `view`."""
 
     def __init__(self, sum_id: bytes, starters: Iterable[str], roster: Roster) -> None:
-        # Signing keys give a random order, which the key centre drew and the coordinator cannot choose.
+        # Signing keys give a random order, which the certificate authority drew and the coordinator cannot choose.
         self.graph = _shared_graph(tuple(sorted(starters, key=roster.signing.__getitem__)))
         self.absent: set[str] = set()
         self.present = self.graph.ring
@@ -56,7 +56,7 @@ class Attendance:
         self.view = digest(self.view, sorted(self.absent))
 
     def suffices(self) -> bool:
-        """Whether a quorum remains, and their masks tie them into one piece that can only be opened whole."""
+        """Whether a quorum remains, and their masks connect them all, so that only their whole total opens."""
         graph = self.graph
         if len(self.present) < graph.quorum:
             return False

@@ -1,4 +1,4 @@
-"""The key centre: a public roster for everyone, and secret keys for each site."""
+"""What the certificate authority issues for sums: a public roster for everyone, and secret keys for each site."""
 
 import secrets
 from collections import Counter

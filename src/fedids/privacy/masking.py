@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from fedids.privacy import shamir
 from fedids.privacy.codec import Codec, Vector
-from fedids.privacy.graph import Attendance
+from fedids.privacy.graph import Participants
 from fedids.privacy.journal import Journal
 from fedids.privacy.keys import Roster
 from fedids.privacy.masks import COORDINATOR, KEY_SIZE, Channels, Masker
@@ -71,8 +71,8 @@ class MaskedSum:
         starters = set(request.starters)
         require(starters <= self._roster.signing.keys(), Refusal.UNKNOWN_SITE)
         require(self._site in starters and len(starters) <= self._most_sites, Refusal.MALFORMED)
-        self._attendance = Attendance(self.sum_id, starters, self._roster)
-        graph = self._attendance.graph
+        self._participants = Participants(self.sum_id, starters, self._roster)
+        graph = self._participants.graph
         require(request.keys.keys() == set(graph.neighbours(self._site)), Refusal.MALFORMED)
 
         # Peers who were told of other starters derive other keys, and cannot open each other's boxes.
@@ -80,9 +80,9 @@ class MaskedSum:
         for peer, (keys, proof) in request.keys.items():
             self._verify(peer, statement(self.sum_id, "open", keys, {}), proof)
             _, self._minimums[peer], _ = proof
-            self._ciphers[peer] = AESGCM(self._channels.key(peer, keys[:KEY_SIZE], self._attendance.view))
+            self._ciphers[peer] = AESGCM(self._channels.key(peer, keys[:KEY_SIZE], self._participants.view))
             self._peer_keys[peer] = keys[KEY_SIZE:]
-        self._check_attendance()
+        self._check_participants()
 
         holders = graph.holders(self._site)
         of_key = shamir.split(self._mask_secret, len(holders), graph.threshold)
@@ -93,7 +93,7 @@ class MaskedSum:
 
     def _mask(self, request: Mask) -> Answer:
         """Round 2: send the vector under the self mask and one mask for each neighbour that shared."""
-        view_when_shared = self._attendance.view
+        view_when_shared = self._participants.view
         self._drop(request.missing)
         shares = self._unbox(request.boxes, view_when_shared, number=0)
         self._held |= shares
@@ -109,53 +109,53 @@ class MaskedSum:
 
     def _confirm(self, request: Confirm) -> Answer:
         """Round 3: sign the one list of contributors that this site will ever accept for this step."""
-        view_when_masked = self._attendance.view
+        view_when_masked = self._participants.view
         self._drop(request.dropped)
         self._unbox(request.boxes, view_when_masked, number=1)
         # Recorded before signing, not just before releasing: on a ring far fewer than a quorum need release shares.
         if not self._recorded:
-            self._journal.record(self._run, self._step, self._attendance.present)
-        return Answer(data=self._attendance.view)
+            self._journal.record(self._run, self._step, self._participants.present)
+        return Answer(data=self._participants.view)
 
     def _unmask(self, request: Unmask) -> Answer:
         """Round 4: once a quorum signed that list, release one share per peer, of the seed or else of the key."""
-        attendance = self._attendance
-        require(request.confirmations.keys() <= set(attendance.present), Refusal.UNKNOWN_SITE)
-        require(len(request.confirmations) >= attendance.graph.quorum, Refusal.TOO_FEW)
-        confirmation = statement(self.sum_id, "confirm", attendance.view, {})
+        participants = self._participants
+        require(request.confirmations.keys() <= set(participants.present), Refusal.UNKNOWN_SITE)
+        require(len(request.confirmations) >= participants.graph.quorum, Refusal.TOO_FEW)
+        confirmation = statement(self.sum_id, "confirm", participants.view, {})
         for peer, proof in request.confirmations.items():
             self._verify(peer, confirmation, proof)
         released = {
-            owner: shares[: shamir.SIZE] if owner in attendance.absent else shares[shamir.SIZE :]
+            owner: shares[: shamir.SIZE] if owner in participants.absent else shares[shamir.SIZE :]
             for owner, shares in self._held.items()
         }
         return Answer(boxes=released)
 
     def _drop(self, sites: tuple[str, ...]) -> None:
-        require(self._attendance.graph.places.keys() >= set(sites), Refusal.UNKNOWN_SITE)
+        require(self._participants.graph.places.keys() >= set(sites), Refusal.UNKNOWN_SITE)
         require(self._site not in sites, Refusal.MALFORMED)
-        self._attendance.drop(sites)
-        self._check_attendance()
+        self._participants.drop(sites)
+        self._check_participants()
 
-    def _check_attendance(self) -> None:
-        present, absent = self._attendance.present, self._attendance.absent
+    def _check_participants(self) -> None:
+        present, absent = self._participants.present, self._participants.absent
         require(not self._recorded or set(present) == set(self._recorded), Refusal.REOPENED)
         # A site's vector can be unmasked without it, so those who hold its shares enforce its minimum too.
         minimum = max(minimum for site, minimum in self._minimums.items() if site not in absent)
-        require(len(present) >= minimum and self._attendance.suffices(), Refusal.TOO_FEW)
+        require(len(present) >= minimum and self._participants.suffices(), Refusal.TOO_FEW)
 
     def _verify(self, peer: str, stated: bytes, proof: Proof) -> None:
         require(is_signed(self._roster.signing[peer], stated, proof), Refusal.BAD_SIGNATURE)
 
     def _box(self, contents: Mapping[str, bytes], number: int) -> dict[str, bytes]:
         return {
-            peer: self._ciphers[peer].encrypt(_nonce(self._site, peer, number), content, self._attendance.view)
+            peer: self._ciphers[peer].encrypt(_nonce(self._site, peer, number), content, self._participants.view)
             for peer, content in contents.items()
         }
 
     def _unbox(self, boxes: Mapping[str, bytes], view: bytes, number: int) -> dict[str, bytes]:
         """Open one box from every neighbour still present."""
-        require(boxes.keys() == self._ciphers.keys() - self._attendance.absent, Refusal.MALFORMED)
+        require(boxes.keys() == self._ciphers.keys() - self._participants.absent, Refusal.MALFORMED)
         try:
             return {
                 peer: self._ciphers[peer].decrypt(_nonce(peer, self._site, number), box, view)

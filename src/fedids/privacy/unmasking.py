@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from fedids.privacy import shamir
 from fedids.privacy.codec import Codec, Vector
 from fedids.privacy.exchange import Exchange, Requests
-from fedids.privacy.graph import Attendance, Graph
+from fedids.privacy.graph import Graph, Participants
 from fedids.privacy.masks import KEY_SIZE, Masker
 from fedids.privacy.messages import Answer, Confirm, Mask, Refusal, Share, Unmask
 
@@ -23,10 +23,10 @@ def masked_sum(exchange: Exchange, openings: Requests, codec: Codec) -> tuple[Ve
         return len(answer.data) == 2 * KEY_SIZE and not answer.boxes and exchange.connect(site, answer.data[:KEY_SIZE])
 
     adverts = exchange.enlist(openings, advertises)
-    attendance = Attendance(sum_id, _starters(adverts, exchange.left_out), exchange.roster)
-    if not attendance.suffices():
+    participants = Participants(sum_id, _starters(adverts, exchange.left_out), exchange.roster)
+    if not participants.suffices():
         return nothing
-    graph = attendance.graph
+    graph = participants.graph
     neighbours = {site: set(graph.neighbours(site)) for site in graph.ring}
 
     def inbox(site: str, sent: Answers) -> dict[str, bytes]:
@@ -38,8 +38,8 @@ def masked_sum(exchange: Exchange, openings: Requests, codec: Codec) -> tuple[Ve
         for site in graph.ring
     }
     shared = exchange.enlist(to_share, lambda site, answer: answer.boxes.keys() == neighbours[site])
-    attendance.drop(missing := tuple(neighbours.keys() - shared.keys()))
-    if not attendance.suffices():
+    participants.drop(missing := tuple(neighbours.keys() - shared.keys()))
+    if not participants.suffices():
         return nothing
 
     to_mask = {site: Mask(sum_id=sum_id, missing=missing, boxes=inbox(site, shared)) for site in shared}
@@ -47,12 +47,12 @@ def masked_sum(exchange: Exchange, openings: Requests, codec: Codec) -> tuple[Ve
         to_mask,
         lambda site, answer: len(answer.data) == codec.size and answer.boxes.keys() == to_mask[site].boxes.keys(),
     )
-    attendance.drop(dropped := tuple(shared.keys() - masked.keys()))
-    if not attendance.suffices():
+    participants.drop(dropped := tuple(shared.keys() - masked.keys()))
+    if not participants.suffices():
         return nothing
 
     to_confirm = {site: Confirm(sum_id=sum_id, dropped=dropped, boxes=inbox(site, masked)) for site in masked}
-    confirmed = exchange.ask(to_confirm, lambda _, answer: answer.data == attendance.view and not answer.boxes)
+    confirmed = exchange.ask(to_confirm, lambda _, answer: answer.data == participants.view and not answer.boxes)
     if len(confirmed) < graph.quorum:
         return nothing
 

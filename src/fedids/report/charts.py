@@ -17,7 +17,7 @@ class Axis:
 
     title: str
     ticks: dict[float, str]
-    warp: Callable[[NDArray[Any]], NDArray[Any]] = np.asarray
+    transform: Callable[[NDArray[Any]], NDArray[Any]] = np.asarray
 
     @classmethod
     def linear(cls, title: str, low: float, high: float, form: str = "{:g}", finest: float = 1e-3) -> Self:
@@ -52,8 +52,8 @@ class Axis:
     def place(self, values: ArrayLike) -> NDArray[Any]:
         """Positions from 0 to 100; what lies beyond an end is put at that end."""
         ends = np.array([min(self.ticks), max(self.ticks)], float)
-        low, high = self.warp(ends)
-        return np.asarray(100 * (self.warp(np.clip(values, *ends)) - low) / (high - low)).round(1)
+        low, high = self.transform(ends)
+        return np.asarray(100 * (self.transform(np.clip(values, *ends)) - low) / (high - low)).round(1)
 
 
 @dataclass(frozen=True)

@@ -16,13 +16,13 @@ _FEWEST_ROWS = 20
 _COLOURS = 12
 
 
-Atlas = dict[str, list[tuple[float, float, bool]]]
+Embedding = dict[str, list[tuple[float, float, bool]]]
 """Each group's rows: a place in a square from 0 to 100, and whether the verdict on the row is wrong."""
 
 
-def draw_atlas(
+def embedding_of(
     rows: Rows, groups: pl.Series, wrong: NDArray[np.bool_], embed: Callable[[Rows], Matrix]
-) -> Atlas | None:
+) -> Embedding | None:
     """Distinct rows are drawn from the largest groups in turn, so that rare ones show. None if there are too few."""
     table = pl.DataFrame({"group": groups, "wrong": wrong, "fingerprint": fingerprints(rows)}).with_row_index()
     chosen = (

@@ -16,7 +16,7 @@ from fedids.features.rows import Rows
 from fedids.report.audit.checks import audit_of
 from fedids.report.audit.leakage import telling_columns
 from fedids.report.audit.overlap import is_unseen, training_rows
-from fedids.report.embedding import Atlas, draw_atlas
+from fedids.report.embedding import Embedding, embedding_of
 from fedids.report.figures import Scores
 from fedids.report.tsne import Matrix
 from fedids.simulation.partition import Holdings
@@ -52,7 +52,7 @@ class Inspection:
         unknown = self._verdicts.unknown
         return int(unknown[self._scores.attack].sum()), int(unknown[self._scores.benign].sum())
 
-    def atlas(self, finished: Finished) -> Atlas | None:
+    def embedding(self, finished: Finished) -> Embedding | None:
         """Rows by label, or else by verdict. Without labels to train on, a network has learned nothing to show."""
         setup, state, scores = finished.setup, finished.state, self._scores
 
@@ -62,7 +62,7 @@ class Inspection:
 
         verdicts = pl.Series(["no label, passed", "no label, flagged"]).gather(scores.flagged.astype(np.uint8))
         wrong = np.where(scores.flagged, scores.benign, scores.attack)
-        return draw_atlas(self.test, self._labels.fill_null(verdicts), wrong, embed)
+        return embedding_of(self.test, self._labels.fill_null(verdicts), wrong, embed)
 
     @cached_property
     def _unseen(self) -> NDArray[np.bool_]:

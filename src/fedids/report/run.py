@@ -7,7 +7,7 @@ from typing import Any
 from fedids.detection.metrics import Metrics
 from fedids.detection.model import Model
 from fedids.detection.thresholds import shortfall
-from fedids.report.audit.checks import audit_findings, audit_of
+from fedids.report.audit.checks import audit_of, check_results
 from fedids.report.figures import class_table, detection_chart, flagged_chart, learning_charts
 from fedids.report.inspection import Inspection
 from fedids.report.pages import write_page
@@ -25,7 +25,7 @@ def report_local_run(folder: Path, finished: Finished, holdings: Holdings, model
     scores = inspection.scores()
     detection = detection_chart(scores)
     flagged = None if detection else flagged_chart(next(iter(scores.values())))
-    figures = {"detection": detection, "flagged": flagged, "atlas": inspection.atlas(finished)}
+    figures = {"detection": detection, "flagged": flagged, "embedding": inspection.embedding(finished)}
     _write(folder, finished.setup.plan, metrics, novel=inspection.novel(), **figures)
     return metrics
 
@@ -34,15 +34,15 @@ def report_totals(folder: Path, plan: Plan, metrics: Metrics) -> Metrics:
     """The same from totals alone, as in a deployment. A blind coordinator's metrics have no scores to audit."""
     if "binary" in metrics:
         metrics = {**metrics, "audit": audit_of(metrics)}
-    _write(folder, plan, metrics, detection=None, flagged=None, atlas=None)
+    _write(folder, plan, metrics, detection=None, flagged=None, embedding=None)
     return metrics
 
 
 def interval(share: float, rows: int) -> tuple[float, float]:
     """Wilson's 95% interval for a share that was counted on so many rows."""
     middle = share + _Z**2 / (2 * rows)
-    reach = _Z * math.sqrt(share * (1 - share) / rows + (_Z / (2 * rows)) ** 2)
-    return (middle - reach) / (1 + _Z**2 / rows), (middle + reach) / (1 + _Z**2 / rows)
+    margin = _Z * math.sqrt(share * (1 - share) / rows + (_Z / (2 * rows)) ** 2)
+    return (middle - margin) / (1 + _Z**2 / rows), (middle + margin) / (1 + _Z**2 / rows)
 
 
 def _write(folder: Path, plan: Plan, metrics: Metrics, **figures: Any) -> None:
@@ -55,7 +55,7 @@ def _write(folder: Path, plan: Plan, metrics: Metrics, **figures: Any) -> None:
         scored=scored,
         classes=class_table(metrics) if scored else [],
         learning=learning_charts(metrics["curves"]) if scored else {},
-        findings=audit_findings(metrics),
+        checks=check_results(metrics),
         interval=interval,
         shortfall=shortfall,
         **figures,

@@ -10,13 +10,13 @@ Metrics = dict[str, Any]
 
 FEW_ROWS = 30
 """With fewer test rows, a recall of 100% still leaves room for a true one below 90%."""
-_GIVEAWAY = 0.95
+_LEAKING_ACCURACY = 0.95
 _MANY_COPIES = 0.01
 _NAMED = 4
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
     """The outcome of one check. A caution belongs in a run's summary; the rest only in the report."""
 
     check: str
@@ -47,24 +47,24 @@ def count_rows(metrics: Metrics) -> int:
     return int(metrics["rows"] + metrics["unlabelled"]["rows"])
 
 
-def audit_findings(metrics: Metrics) -> list[Finding]:
+def check_results(metrics: Metrics) -> list[CheckResult]:
     """What each check found that could be made; nothing where the metrics hold no audit."""
     if "audit" not in metrics:
         return []
     audit = metrics["audit"]
-    findings = []
+    results = []
     if audit["overlap"] is not None:
-        findings.append(Finding("Copies of training rows", *_overlap(audit["overlap"], audit["unseen"])))
+        results.append(CheckResult("Copies of training rows", *_overlap(audit["overlap"], audit["unseen"])))
     if audit["telling_columns"]:
-        findings.append(Finding("A column that gives the label away", *_giveaway(audit["telling_columns"])))
+        results.append(CheckResult("A column that gives the label away", *_label_leakage(audit["telling_columns"])))
     if metrics["rows"]:
-        findings.append(Finding("Classes too rare to score", *_rare(audit["rare_classes"])))
-    return [*findings, Finding("Missing values", *_missing(audit["missing"]))]
+        results.append(CheckResult("Classes too rare to score", *_rare(audit["rare_classes"])))
+    return [*results, CheckResult("Missing values", *_missing(audit["missing"]))]
 
 
 def cautions(metrics: Metrics) -> list[str]:
     """The sentences for a summary."""
-    return [finding.text for finding in audit_findings(metrics) if finding.caution]
+    return [result.text for result in check_results(metrics) if result.caution]
 
 
 def _overlap(share: float, unseen: Metrics) -> tuple[str, bool]:
@@ -84,12 +84,12 @@ def _overlap(share: float, unseen: Metrics) -> tuple[str, bool]:
     return text, share >= _MANY_COPIES
 
 
-def _giveaway(columns: Mapping[str, float]) -> tuple[str, bool]:
+def _label_leakage(columns: Mapping[str, float]) -> tuple[str, bool]:
     (best, score), *others = columns.items()
-    if score < _GIVEAWAY:
+    if score < _LEAKING_ACCURACY:
         return f"None does. The most telling, {best}, has a balanced accuracy of {percent(score)} alone.", False
-    nearly = [name for name, other in others if other >= _GIVEAWAY]
-    also = f" ({', '.join(nearly)}: over {_GIVEAWAY:.0%} too)" if nearly else ""
+    nearly = [name for name, other in others if other >= _LEAKING_ACCURACY]
+    also = f" ({', '.join(nearly)}: over {_LEAKING_ACCURACY:.0%} too)" if nearly else ""
     return (
         f"Column {best} alone tells attack from benign with a balanced accuracy of {percent(score)}{also}. "
         "Check that this comes from the attacks, and not from how they were recorded."

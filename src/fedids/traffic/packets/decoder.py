@@ -170,10 +170,10 @@ def _skip_extensions(
         if not len(rows := rows[np.isin(protocol[rows], _EXTENSIONS) & (fragment[rows] & 0x1FFF == 0)]):
             break
         kind, size = protocol[rows], _u8(data, at[rows] + 1)
-        pieces = rows[kind == _FRAGMENT]
-        place = _u16(data, at[pieces] + 2)
-        fragment[pieces] = (place & 1) << 13 | place >> 3
-        datagram[pieces] = _u16(data, at[pieces] + 4) << 16 | _u16(data, at[pieces] + 6)
+        fragments = rows[kind == _FRAGMENT]
+        place = _u16(data, at[fragments] + 2)
+        fragment[fragments] = (place & 1) << 13 | place >> 3
+        datagram[fragments] = _u16(data, at[fragments] + 4) << 16 | _u16(data, at[fragments] + 6)
         protocol[rows] = _u8(data, at[rows])
         at[rows] += np.select([kind == _FRAGMENT, kind == _AUTHENTICATION], [8, (size + 2) * 4], (size + 1) * 8)
 

@@ -1,4 +1,4 @@
-"""Pieces of flows, which is how the meter holds both packets and open connections, and their two directions."""
+"""Flow cache entries, as in NetFlow but two-way. The meter holds both packets and open connections as entries."""
 
 import numpy as np
 import polars as pl
@@ -20,9 +20,9 @@ from fedids.traffic.flows import (
 from fedids.traffic.packets.decoder import END, ICMP, ICMP6, TCP, UDP, Packets
 from fedids.traffic.services import SERVER_PORTS
 
-Pieces = NDArray[np.void]
+Entries = NDArray[np.void]
 
-PIECE = np.dtype(
+ENTRY = np.dtype(
     [
         ("ends", END, 2),
         ("protocol", "u4"),
@@ -47,24 +47,24 @@ _IS_SERVER_PORT = np.isin(np.arange(1 << 16), SERVER_PORTS)
 _IS_DNS_PORT = np.isin(np.arange(1 << 16), DNS_PORTS)
 
 
-def from_packets(packets: Packets) -> Pieces:
-    """One piece a packet, with the direction and timeout that its flow would get if it were the first."""
-    pieces = np.zeros(len(packets), PIECE)
+def from_packets(packets: Packets) -> Entries:
+    """One entry a packet, with the direction and timeout that its flow would get if it were the first."""
+    entries = np.zeros(len(packets), ENTRY)
     sender, receiver = (packets[side].view(f"S{END.itemsize}") for side in ("src", "dst"))
     is_high = sender > receiver
-    ends = pieces["ends"].view(sender.dtype)
+    ends = entries["ends"].view(sender.dtype)
     ends[:, 0], ends[:, 1] = np.where(is_high, receiver, sender), np.where(is_high, sender, receiver)
-    pieces["protocol"] = protocol = packets["protocol"].copy()
-    pieces["start_us"] = pieces["last_us"] = (packets["time"] * 1e6).round()
+    entries["protocol"] = protocol = packets["protocol"].copy()
+    entries["start_us"] = entries["last_us"] = (packets["time"] * 1e6).round()
     for end, sent in enumerate((~is_high, is_high)):
-        pieces["packets"][:, end], pieces["ip_bytes"][:, end] = sent, packets["ip_bytes"] * sent
+        entries["packets"][:, end], entries["ip_bytes"][:, end] = sent, packets["ip_bytes"] * sent
     flags = packets["tcp_flags"] & (7 | _ACK)
     # The fourth bit marks any packet but a lone SYN, so that an attempt can be told from a connection.
-    pieces["flags"] = (flags & 7 | (flags != SYN) * np.uint8(_PLAIN)) << is_high * np.uint8(4)
-    pieces["source"] = is_high ^ _is_reply(packets)
+    entries["flags"] = (flags & 7 | (flags != SYN) * np.uint8(_PLAIN)) << is_high * np.uint8(4)
+    entries["source"] = is_high ^ _is_reply(packets)
     is_dns = (protocol == UDP) & (_IS_DNS_PORT[packets["src"]["port"]] | _IS_DNS_PORT[packets["dst"]["port"]])
-    pieces["idle_us"] = np.select([protocol == TCP, is_dns], [TCP_IDLE_S, DNS_IDLE_S], OTHER_IDLE_S) * 1e6
-    return pieces
+    entries["idle_us"] = np.select([protocol == TCP, is_dns], [TCP_IDLE_S, DNS_IDLE_S], OTHER_IDLE_S) * 1e6
+    return entries
 
 
 def _is_reply(packets: Packets) -> NDArray[np.bool]:
@@ -80,25 +80,25 @@ def _is_reply(packets: Packets) -> NDArray[np.bool]:
     return np.asarray(is_reply & ~to_group)
 
 
-def to_flows(pieces: Pieces) -> pl.DataFrame:
-    """Rows of the flow table for the pieces that hold packets."""
-    pieces = pieces.compress(pieces["packets"].any(axis=1))
-    if not len(pieces):
+def to_flows(entries: Entries) -> pl.DataFrame:
+    """Rows of the flow table for the entries that hold packets."""
+    entries = entries.compress(entries["packets"].any(axis=1))
+    if not len(entries):
         return no_flows()
     columns: dict[str, object] = {
-        "start": pieces["start_us"] / 1e6,
-        "duration_s": (pieces["last_us"] - pieces["start_us"]) / 1e6,
-        "protocol": pl.Series(pieces["protocol"]).replace_strict(_PROTOCOL_NAMES, default="other"),
-        "continued": pieces["continued"],
+        "start": entries["start_us"] / 1e6,
+        "duration_s": (entries["last_us"] - entries["start_us"]) / 1e6,
+        "protocol": pl.Series(entries["protocol"]).replace_strict(_PROTOCOL_NAMES, default="other"),
+        "continued": entries["continued"],
         "label": None,
     }
-    for side, end in (("src", pieces["source"]), ("dst", 1 - pieces["source"])):
-        place = np.arange(len(pieces)), end
+    for side, end in (("src", entries["source"]), ("dst", 1 - entries["source"])):
+        place = np.arange(len(entries)), end
         columns |= {
-            f"{side}_ip": spell(pieces["ends"]["ip"][place]),
-            f"{side}_port": pieces["ends"]["port"][place].astype(np.int32),
-            f"{side}_packets": pieces["packets"][place],
-            f"{side}_ip_bytes": pieces["ip_bytes"][place],
-            f"{side}_flags": pl.select(flag_letters(pl.lit(pl.Series(pieces["flags"] >> 4 * end)))).to_series(),
+            f"{side}_ip": spell(entries["ends"]["ip"][place]),
+            f"{side}_port": entries["ends"]["port"][place].astype(np.int32),
+            f"{side}_packets": entries["packets"][place],
+            f"{side}_ip_bytes": entries["ip_bytes"][place],
+            f"{side}_flags": pl.select(flag_letters(pl.lit(pl.Series(entries["flags"] >> 4 * end)))).to_series(),
         }
     return pl.DataFrame({name: columns[name] for name in FLOW_COLUMNS}, FLOW_COLUMNS)

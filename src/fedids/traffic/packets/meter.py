@@ -1,6 +1,6 @@
 """The flow meter: packets and a clock in, flows out, with Zeek's timeouts.
 
-It has no loop over packets. Open connections and new packets are sorted together by key; for every piece it is worked
+It has no loop over packets. Open connections and new packets are sorted together by key; for every entry it is worked
 out where a connection that began there would end; and following those pointers takes at most one step a flow.
 """
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fedids.traffic.flows import FIN, LINGER_S, REPORT_EVERY_S, RST, SYN
 from fedids.traffic.packets.decoder import Integers, Packets, joined
-from fedids.traffic.packets.flow_cache import KEY_WORDS, PIECE, Pieces, from_packets, to_flows
+from fedids.traffic.packets.flow_cache import ENTRY, KEY_WORDS, Entries, from_packets, to_flows
 
 Mask = NDArray[np.bool]
 
@@ -23,7 +23,7 @@ class Meter:
     def __init__(self, capacity: int = 50_000) -> None:
         self.evictions = 0
         self._capacity = capacity
-        self._open = np.zeros(0, PIECE)
+        self._open = np.zeros(0, ENTRY)
 
     def feed(self, packets: Packets, now: float) -> pl.DataFrame:
         """Count the packets, if any, and return the flows that have ended or been open for a minute by `now`.
@@ -44,10 +44,10 @@ class Meter:
 
     def flush(self) -> pl.DataFrame:
         """End every flow, as at the end of a capture."""
-        flows, self._open = self._open, np.zeros(0, PIECE)
+        flows, self._open = self._open, np.zeros(0, ENTRY)
         return to_flows(flows)
 
-    def _within_capacity(self, flows: Pieces, is_open: Mask) -> Mask:
+    def _within_capacity(self, flows: Entries, is_open: Mask) -> Mask:
         """Drop one-way flows first, the longest idle among them first, so that a flood cannot push connections out."""
         rows = np.flatnonzero(is_open)
         if (excess := len(rows) - self._capacity) > 0:
@@ -62,7 +62,7 @@ def _is_attempt(flags: NDArray[np.uint8]) -> Mask:
     return np.asarray((flags == SYN) | (flags == SYN << 4))
 
 
-def _is_over(flows: Pieces, now_us: int) -> Mask:
+def _is_over(flows: Entries, now_us: int) -> Mask:
     """Timed out, or left behind by a clock that jumped back."""
     flags, idle_us = flows["flags"], now_us - flows["last_us"]
     is_closed = ((flags | flags >> 4) & RST | flags & flags >> 4 & FIN) != 0
@@ -71,43 +71,43 @@ def _is_over(flows: Pieces, now_us: int) -> Mask:
     return np.asarray(is_unanswered | is_idle | (idle_us < -_REPORT_US))
 
 
-def _merge(pieces: Pieces) -> tuple[Pieces, Mask]:
-    """Join pieces into flows of at most a minute. The mask marks each key's latest flow, which may go on."""
-    pieces, is_new_key = _by_key(pieces)
-    start_us, flags = pieces["start_us"].copy(), pieces["flags"].copy()
-    gap_us = start_us - np.roll(pieces["last_us"], 1)
-    is_apart = is_new_key | (gap_us > pieces["idle_us"]) | (gap_us < -_REPORT_US)
-    # One rising clock for all keys, so that one search finds "a minute later" for every piece.
+def _merge(entries: Entries) -> tuple[Entries, Mask]:
+    """Join entries into flows of at most a minute. The mask marks each key's latest flow, which may go on."""
+    entries, is_new_key = _by_key(entries)
+    start_us, flags = entries["start_us"].copy(), entries["flags"].copy()
+    gap_us = start_us - np.roll(entries["last_us"], 1)
+    is_apart = is_new_key | (gap_us > entries["idle_us"]) | (gap_us < -_REPORT_US)
+    # One rising clock for all keys, so that one search finds "a minute later" for every entry.
     clock_us = np.diff(start_us, prepend=0).clip(0, _REPORT_US).cumsum()
 
     connections = _follow(_connection_ends(flags, gap_us, is_apart, clock_us))
-    connection_end = np.repeat(np.append(connections[1:], len(pieces)), np.diff(connections, append=len(pieces)))
+    connection_end = np.repeat(np.append(connections[1:], len(entries)), np.diff(connections, append=len(entries)))
     minute_end = np.searchsorted(clock_us, clock_us + _REPORT_US)
-    was_reported = np.flatnonzero((pieces["packets"][:, 0] | pieces["packets"][:, 1]) == 0)
+    was_reported = np.flatnonzero((entries["packets"][:, 0] | entries["packets"][:, 1]) == 0)
     minute_end[was_reported] = was_reported + 1
     firsts = _follow(np.minimum(connection_end, minute_end))
 
-    flows = pieces.take(firsts)
+    flows = entries.take(firsts)
     for field in ("packets", "ip_bytes"):
-        flows[field] = np.add.reduceat(pieces[field], firsts)
-    flows["last_us"] = np.maximum.reduceat(pieces["last_us"], firsts)
+        flows[field] = np.add.reduceat(entries[field], firsts)
+    flows["last_us"] = np.maximum.reduceat(entries["last_us"], firsts)
     opener = connections[np.searchsorted(connections, firsts, "right") - 1]
-    flows["source"] = pieces["source"][opener]
+    flows["source"] = entries["source"][opener]
     flows["continued"] |= firsts != opener
     flows["flags"] = _flags_so_far(np.bitwise_or.reduceat(flags, firsts), np.searchsorted(firsts, opener))
     return flows, np.append(is_new_key[firsts[1:]], True)
 
 
-def _by_key(pieces: Pieces) -> tuple[Pieces, Mask]:
-    """Bring each key's pieces together, keeping their order, and mark the first of each."""
-    words = pl.from_numpy(pieces.view(np.uint64).reshape(len(pieces), -1)[:, :KEY_WORDS], orient="row")
+def _by_key(entries: Entries) -> tuple[Entries, Mask]:
+    """Bring each key's entries together, keeping their order, and mark the first of each."""
+    words = pl.from_numpy(entries.view(np.uint64).reshape(len(entries), -1)[:, :KEY_WORDS], orient="row")
     first_row = words.with_row_index().select(pl.col("index").first().over(words.columns))["index"]
-    packed = np.sort(first_row.to_numpy().astype(np.int64) << 32 | np.arange(len(pieces)))
-    return pieces.take(packed & 0xFFFFFFFF), np.diff(packed >> 32, prepend=-1) != 0
+    packed = np.sort(first_row.to_numpy().astype(np.int64) << 32 | np.arange(len(entries)))
+    return entries.take(packed & 0xFFFFFFFF), np.diff(packed >> 32, prepend=-1) != 0
 
 
 def _connection_ends(flags: NDArray[np.uint8], gap_us: Integers, is_apart: Mask, clock_us: Integers) -> Integers:
-    """For each piece, the place where the next connection begins if one begins at this piece."""
+    """For each entry, the place where the next connection begins if one begins at this entry."""
     is_attempt = _is_attempt(flags)
     both_fins = np.maximum(_next(flags & FIN != 0), _next(flags & FIN << 4 != 0))
     closed_at = np.minimum(_next(flags & (RST | RST << 4) != 0), both_fins)[:-1]
