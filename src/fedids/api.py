@@ -108,7 +108,7 @@ def train(
 
 def read(path: File) -> "pl.DataFrame":
     """A table, or the flows of a capture, a Zeek log or a Suricata log, as a Polars frame."""
-    from fedids.data.whole import read_whole
+    from fedids.data.inputs import read_whole
 
     return read_whole(Path(path))
 

@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 
 from fedids.errors import FedidsError
-from fedids.tables.cells import is_benign_name
 from fedids.tables.conform import conform
+from fedids.tables.labels import is_benign_name
 from fedids.tables.schema import Column, Schema
 
 SCHEMA = Schema(

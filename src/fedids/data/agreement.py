@@ -9,9 +9,10 @@ from fedids.data.known import KnownSet, recognise
 from fedids.data.sources import Sources, Table
 from fedids.errors import FedidsError
 from fedids.features.sets import FLOW_FEATURES
-from fedids.tables.cells import as_names, is_benign_flag, is_benign_name, key, labels_in
+from fedids.tables.cells import as_names, key, labels_in
 from fedids.tables.conform import conform
 from fedids.tables.infer import MAX_CLASSES, find_column, find_label, infer_schema
+from fedids.tables.labels import is_benign_label
 from fedids.tables.leaks import LABEL
 from fedids.tables.schema import ATTACK, BENIGN, Schema
 from fedids.text import listed
@@ -105,8 +106,7 @@ def _known_schema(known: KnownSet, training: Table, label: str | None) -> Schema
 def _flow_schema(flows: pl.DataFrame, label: str | None, benign: Sequence[str]) -> Schema:
     """Flows have fixed columns; their classes are the attacks that the labels name."""
     named = {key(name): name for name in reversed(_labels(flows, label))}
-    others = [name for name in named.values() if name != BENIGN]
-    benign = benign or [name for name in others if is_benign_name(name) or is_benign_flag(name, label or "")]
+    benign = benign or [name for name in named.values() if name != BENIGN and is_benign_label(name, label)]
     attacks = sorted(name for name in named.values() if key(name) not in map(key, (BENIGN, *benign)))
     if len(attacks) >= MAX_CLASSES:
         raise FedidsError(f"The flows have {len(attacks):,} kinds of label; the limit is {MAX_CLASSES}. Merge some.")

@@ -1,4 +1,4 @@
-"""The one door for any input: captures, logs and ordinary tables, told apart by their content."""
+"""Reading any input: captures, logs and ordinary tables, told apart by their content."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,8 @@ import polars as pl
 from fedids.errors import FedidsError
 from fedids.features.sets import check_kind
 from fedids.streams import open_source
-from fedids.tables.reading import stream_table
+from fedids.tables.cells import to_text
+from fedids.tables.reading import stream_table, typed
 from fedids.tables.schema import Schema
 from fedids.traffic.flows import FLOW_COLUMNS, EventOrder
 from fedids.traffic.packets.meter import Meter
@@ -46,6 +47,14 @@ def read_batches(path: Path, schema: Schema | None = None) -> Iterator[pl.DataFr
         yield from _in_order(_flows_of_files(files, meter), meter, path)
     else:
         yield from _tables(path, schema)
+
+
+def read_whole(path: Path) -> pl.DataFrame:
+    """All of an input's rows. A folder of tables has the types that its rows would have in one file."""
+    parts = list(read_batches(path))
+    mixed = [name for name in parts[0].columns if len({part[name].dtype for part in parts}) > 1]
+    whole = pl.concat(part.with_columns(to_text(part[name]) for name in mixed) for part in parts)
+    return whole.with_columns(typed(whole[name], str(path)) for name in mixed)
 
 
 def _name(path: Path) -> str:

@@ -13,10 +13,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fedids.data.fetch import locate
-from fedids.data.inputs import is_flows
+from fedids.data.inputs import is_flows, read_whole
 from fedids.data.known import KNOWN
 from fedids.data.site_data import split_off
-from fedids.data.whole import read_whole
 from fedids.errors import FedidsError
 from fedids.features.rows import UNLABELLED
 from fedids.features.sets import FLOW_FEATURES, FeatureSet, check_kind

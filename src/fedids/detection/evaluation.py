@@ -12,8 +12,8 @@ from fedids.detection.model import Model
 from fedids.detection.overlapped import overlapped
 from fedids.errors import FedidsError
 from fedids.features.sets import feature_set
-from fedids.tables.cells import is_benign_name
 from fedids.tables.infer import MAX_CLASSES
+from fedids.tables.labels import is_benign_class
 from fedids.tables.schema import ATTACK, BENIGN, Schema
 from fedids.text import listed
 
@@ -48,24 +48,19 @@ def score_frames(
         and all(name != BENIGN for name, _ in pairs)
     ):
         raise FedidsError(f"Which of {listed(sorted(met), 16)} is normal traffic? Say so with --benign NAME.")
-    unseen = sorted({name for name, _ in pairs if name is not None} - set(schema.classes))
-    classes = [*schema.classes, *unseen]
+    new_labels = sorted({name for name, _ in pairs if name is not None} - set(schema.classes))
+    classes = [*schema.classes, *new_labels]
     confusion = np.zeros((len(classes) + 1, len(classes)), int)
     for (name, predicted), rows in pairs.items():
         confusion[-1 if name is None else classes.index(name), predicted] = rows
-    metrics = summarise(confusion, classes, [name for name in classes if is_benign(name, schema)])
-    return {**metrics, "unseen_labels": unseen}
-
-
-def is_benign(name: str, schema: Schema) -> bool:
-    """A label that the model never saw is benign only if it says so."""
-    return name in schema.benign if name in schema.classes else is_benign_name(name)
+    metrics = summarise(confusion, classes, [name for name in classes if is_benign_class(name, schema)])
+    return {**metrics, "unseen_labels": new_labels}
 
 
 def _class_of(name: str | None, schema: Schema) -> str | None:
-    """Place an unseen label with the model's one benign class, or its catch-all attack class, where it has such."""
+    """Place a new label with the model's one benign class, or its catch-all attack class, where it has such."""
     if name is None or name in schema.classes:
         return name
-    if is_benign_name(name):
+    if is_benign_class(name, schema):
         return schema.benign[0] if len(schema.benign) == 1 else name
     return ATTACK if ATTACK in schema.classes else name

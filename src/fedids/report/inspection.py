@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fedids.detection.decision import Verdicts
-from fedids.detection.evaluation import is_benign, score_frames
+from fedids.detection.evaluation import score_frames
 from fedids.detection.metrics import Metrics
 from fedids.detection.model import Model
 from fedids.features.rows import Rows
@@ -21,6 +21,7 @@ from fedids.report.figures import Scores
 from fedids.report.tsne import Matrix
 from fedids.simulation.partition import Holdings
 from fedids.simulation.run import Finished
+from fedids.tables.labels import is_benign_class
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,8 @@ class Inspection:
     @cached_property
     def _scores(self) -> Scores:
         schema, verdicts = self.model.schema, self._verdicts
-        benign = self._labels.is_in([name for name in self._labels.drop_nulls().unique() if is_benign(name, schema)])
+        benign = self._labels.is_in(
+            [name for name in self._labels.drop_nulls().unique() if is_benign_class(name, schema)]
+        )
         sides = (side.fill_null(False).to_numpy() for side in (benign, ~benign))
         return Scores(verdicts.score, verdicts.attack, *sides)

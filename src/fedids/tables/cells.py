@@ -17,7 +17,6 @@ _STARTS_LIKE_A_NUMBER = r"^[\p{Sc}\s(<>=~'\"+\-\u2212]*[.,]?\d"
 _GROUPED_DIGITS = r"^[+-]?(\d{1,3}([,'\u2019\s]\d{2,3})+([.,]\d+)?|\d{1,3}(\.\d{3})+,\d+|\d+,\d+)$"
 IPV4 = r"\d{1,3}(\.\d{1,3}){3}"
 _LABEL_NAME = re.compile(r"(.*(label|class)(s|es)?|(is)?(attack|anomaly|malicious|intrusion)(type|cat|category|name)?)")
-_BENIGN_NAME = re.compile(r"(benign|normal|legit|legitimate|clean|harmless)(traffic)?|no(n|t)?-?(attack|malicious)")
 _FEW_SPELLINGS = 100
 _PADDING = " \t\r\n\0\u00a0\u3000"
 _TRUTHS = {"true": 1.0, "false": 0.0}
@@ -27,16 +26,6 @@ _TRUTHS = {"true": 1.0, "false": 0.0}
 def key(name: str) -> str:
     """The form in which names of columns and classes are compared: no case, spaces or underscores."""
     return re.sub(r"[\s_\0\ufeff]|\.$", "", unicodedata.normalize("NFKC", name).casefold())
-
-
-def is_benign_name(label: str) -> bool:
-    """Whether a label says in so many words that its rows are no attack."""
-    return bool(_BENIGN_NAME.fullmatch(key(label)))
-
-
-def is_benign_flag(label: str, column: str) -> bool:
-    """Whether a label of 0 and 1, or of no and yes, marks no attack. In a column such as `is_normal`, that is yes."""
-    return key(label) in (("1", "yes") if is_benign_name(key(column).removeprefix("is")) else ("0", "no"))
 
 
 def is_label_name(name: str) -> bool:

@@ -3,9 +3,10 @@
 import polars as pl
 
 from fedids.errors import FedidsError
-from fedids.tables.cells import is_benign_flag, is_benign_name, key, name_of, to_names, to_numbers
+from fedids.tables.cells import key, to_names, to_numbers
 from fedids.tables.header import tidy_names
-from fedids.tables.schema import ATTACK, Schema
+from fedids.tables.labels import to_classes
+from fedids.tables.schema import Schema
 from fedids.text import listed
 
 
@@ -26,28 +27,10 @@ def conform(frame: pl.DataFrame, schema: Schema, source: str) -> pl.DataFrame:
         cells = found[key(column.name)]
         columns[column.name] = to_numbers(cells, source) if column.kind == "number" else to_categories(cells)
     if schema.label is not None and key(schema.label) in found:
-        columns[schema.label] = _classes(found[key(schema.label)], schema)
+        columns[schema.label] = to_classes(found[key(schema.label)], schema)
     return pl.DataFrame(columns)
 
 
 def to_categories(column: pl.Series) -> pl.Series:
     """Cells as a schema lists category values."""
     return to_names(column, str.lower)
-
-
-def _classes(labels: pl.Series, schema: Schema) -> pl.Series:
-    known = {name: name for name in schema.classes} | schema.aliases
-    by_key = {key(name_of(label) or label): name for label, name in known.items()}
-    catches_all = schema.fallback or ATTACK in schema.classes
-    # Where the classes are themselves numbers or answers, 0 may well be an attack.
-    reads_flags = not any(label.isdigit() or label in ("no", "yes") for label in by_key)
-
-    def class_of(label: str) -> str:
-        if key(label) in by_key:
-            return by_key[key(label)]
-        # Another file's word for benign must not fall in with the attacks.
-        if catches_all and (is_benign_name(label) or (reads_flags and is_benign_flag(label, labels.name))):
-            return schema.benign[0]
-        return schema.fallback or label
-
-    return to_names(labels, class_of)

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import polars as pl
 
 from fedids.errors import FedidsError
-from fedids.tables.cells import is_benign_flag, is_benign_name, key, name_of, to_names
+from fedids.tables.cells import key, name_of, to_names
 from fedids.tables.conform import to_categories
+from fedids.tables.labels import obvious_benign
 from fedids.tables.leaks import leak
 from fedids.tables.reading import typed
 from fedids.tables.schema import Column, Schema
@@ -96,12 +97,12 @@ def _labels(column: pl.Series, source: str) -> pl.Series:
 def _classes(labels: pl.Series, benign: Sequence[str], source: str) -> dict[str, list[str]]:
     names = sorted(labels.drop_nulls().unique(), key=lambda name: (len(name) if name.isdigit() else 0, key(name)))
     if len(names) < 2:
-        held = f"a single class, {names[0]!r}" if names else "no labels"
+        found = f"a single class, {names[0]!r}" if names else "no labels"
         raise FedidsError(
-            f"{source}: column {labels.name!r} holds {held}. Add rows of other classes, "
+            f"{source}: column {labels.name!r} holds {found}. Add rows of other classes, "
             "or use --label none to learn normal traffic without labels."
         )
-    chosen = _chosen_benign(names, benign, source) if benign else _obvious_benign(names, labels.name)
+    chosen = _chosen_benign(names, benign, source) if benign else obvious_benign(names, labels.name)
     if not chosen:
         raise FedidsError(f"{source}: which of {listed(names, 16)} is normal traffic? Say so with --benign NAME.")
     if len(chosen) == len(names):
@@ -115,14 +116,6 @@ def _chosen_benign(names: list[str], benign: Sequence[str], source: str) -> list
         if name not in map(key, names):
             raise FedidsError(f"{source} has no class {spelling!r} for --benign. Its classes are {listed(names, 16)}.")
     return [name for name in names if key(name) in wanted]
-
-
-def _obvious_benign(names: list[str], column: str) -> list[str]:
-    if [key(name) for name in names] in (["0", "1"], ["no", "yes"]):
-        return [name for name in names if is_benign_flag(name, column)]
-    if "0" in names:  # Beside `benign`, it may be another file's word for the same.
-        return []
-    return [name for name in names if is_benign_name(name) or key(name) == "none"]
 
 
 def _by_frequency(cells: pl.Series) -> list[str]:

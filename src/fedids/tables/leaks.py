@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from fedids.tables.cells import IPV4, is_benign_name, is_label_name
+from fedids.tables.cells import IPV4, is_label_name
+from fedids.tables.labels import is_benign_name
 
 ADDRESS, TIME, SOURCE_PORT = "an address", "a date or time", "a source port"
 ROW_ID, ORIGIN, LABEL = "a row number or an id", "where the row was recorded", "another label column"
@@ -54,7 +55,7 @@ def leak(column: pl.Series, labels: pl.Series | None, benign: Sequence[str]) -> 
     name = _words(column.name)
     cells = column.drop_nulls()
     for reason, pattern in _NAMES.items():
-        if re.fullmatch(pattern, name) and not _belies_name(reason, name, cells):
+        if re.fullmatch(pattern, name) and not _is_measurement(reason, name, cells):
             return reason
     if column.dtype == pl.String:
         sample = cells.gather_every(max(1, len(cells) // _SAMPLE_ROWS))
@@ -75,7 +76,7 @@ def _words(name: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", spaced.lower()))
 
 
-def _belies_name(reason: str, name: str, cells: pl.Series) -> bool:
+def _is_measurement(reason: str, name: str, cells: pl.Series) -> bool:
     """Whether this is a measurement that only sounds like a leak: `ct_src_ip`, `bytes_per_ip`, the axis `y`."""
     if cells.dtype == pl.String:
         return False

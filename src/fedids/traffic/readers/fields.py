@@ -4,7 +4,8 @@ from collections import Counter
 
 import polars as pl
 
-from fedids.tables.schema import ATTACK, BENIGN
+from fedids.tables.labels import flow_label
+from fedids.tables.schema import BENIGN
 from fedids.traffic.addresses import respell
 from fedids.traffic.flows import FLOW_COLUMNS, LAST_TIME, flag_letters
 
@@ -19,11 +20,6 @@ _PROTOCOLS: dict[str | None, tuple[str, ...]] = {
     "tcp": ("tcp", "6"),
     "udp": ("udp", "17"),
     "icmp": ("icmp", "1", "icmp6", "ipv6-icmp", "icmpv6", "58"),
-}
-_PLAIN_LABELS = {
-    **dict.fromkeys(("benign", "normal", "0", "false"), BENIGN),
-    **dict.fromkeys(("malicious", "attack", "1", "true"), ATTACK),
-    **dict.fromkeys((*_UNSET, "unknown", "background"), None),
 }
 # Zeek's history also has H for a SYN with ACK, Q for a SYN with FIN or RST, and I for a FIN with RST.
 _HISTORY = {"S": "SHQ", "F": "FI", "R": "RI"}
@@ -49,7 +45,7 @@ def to_flows(fields: pl.DataFrame, skipped: Counter[str]) -> pl.DataFrame:
         protocol=pl.col("protocol").fill_null("").str.to_lowercase().replace_strict(protocols, default="other"),
         duration_s=pl.coalesce((end - start).clip(0), _number(pl.col("duration_s"))).round(6),
         continued=pl.col("continued").str.to_lowercase().is_in(["true", "1"]).fill_null(False),
-        label=_label(),
+        label=_label(fields["label"]),
         **numbers,
     )
     flags = fields.select(src_flags=_flags("src"), dst_flags=_flags("dst"))
@@ -108,9 +104,9 @@ def _flags(side: str) -> pl.Expr:
     )
 
 
-def _label() -> pl.Expr:
+def _label(text: pl.Series) -> pl.Expr:
     """IoT-23 gives an attack's name in a column of its own, or after the word "Malicious"."""
-    label = pl.col("label").str.replace(r"(?i)^malicious\s+([^\s-].*)", "$1").str.replace(r"\s+-$", "")
-    is_plain = label.str.to_lowercase().is_in(list(_PLAIN_LABELS))
-    label = pl.when(is_plain).then(label.str.to_lowercase().replace(_PLAIN_LABELS)).otherwise(label)
+    spellings = text.drop_nulls().unique()
+    names = spellings.str.replace(r"(?i)^malicious\s+([^\s-].*)", "$1").str.replace(r"\s+-$", "")
+    label = pl.col("label").replace(spellings, pl.Series(map(flow_label, names), dtype=pl.String))
     return pl.when((label != BENIGN) & ~pl.col("detail").is_in(_UNSET)).then("detail").otherwise(label)
