@@ -18,7 +18,7 @@ from scipy.stats import binomtest
 
 import fedids
 from fedids.errors import FedidsError
-from fedids.traffic.flows import EventOrder
+from fedids.traffic.order import EventOrder
 
 DATA = Path(os.environ["FEDIDS_DATA"])
 HUE = "pcap-benign/philips-hue.pcap"

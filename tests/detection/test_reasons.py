@@ -31,6 +31,7 @@ def test_a_flagged_row_names_its_odd_column_in_the_users_units(columns):
     rule = Rule(encoder, np.float32([9, 0]), 0.01, baseline, distance_threshold=3)
     features = encoder.encode(Rows.from_frame(ROWS, schema))
 
-    reasons = give_reasons(rule, ROWS, features, rule.decide(features, np.zeros((4, 2), np.float32)))
+    reasons, main = give_reasons(rule, ROWS, features, rule.decide(features, np.zeros((4, 2), np.float32)))
     names = [column.name for column in columns]
     assert reasons.to_list() == [None, *(text if name in names else None for name, text in REASONS.items())]
+    assert main.to_list() == [None, *(name if name in names else None for name in REASONS)]

@@ -63,7 +63,9 @@ def test_counts_do_not_depend_on_batches_whatever_the_clock_does(flows, batch, m
 
 def recent_flows(starts):
     counting = Windows()
-    return counting.add(flow_table(*({"start": start} for start in starts)))["src_flows_1m"].to_list(), counting.late
+    return counting.add(flow_table(*({"start": start} for start in starts)))[
+        "src_flows_1m"
+    ].to_list(), counting.clock.set_back
 
 
 def test_a_slightly_late_flow_counts_as_of_now():

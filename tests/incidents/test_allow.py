@@ -1,10 +1,10 @@
 import pytest
-from judging import PASSED, judged
+from scoring import PASSED, scored
 
 from fedids.errors import FedidsError
 from fedids.incidents.allow import allowed_by, load_rules
 
-FLOWS = judged(
+FLOWS = scored(
     {"start": 0, "src_ip": "10.0.0.5", "dst_ip": "10.0.1.1", "dst_port": 22},
     {"start": 1, "src_ip": "10.0.0.5", "dst_ip": "10.0.2.1", "dst_port": 8080, "class": "C&C"},
     {"start": 2, "src_ip": "2001:db8::1", "dst_ip": "2001:db8::2", "dst_port": 22, "protocol": "tcp"},

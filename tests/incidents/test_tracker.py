@@ -3,13 +3,14 @@ import subprocess
 
 import numpy as np
 import pytest
-from judging import PASSED, SCANNER, UNANSWERED, VICTIM, flood, incidents, judged, repeated, reports, scan
+from scoring import PASSED, SCANNER, UNANSWERED, VICTIM, flood, incidents, repeated, reports, scan, scored, track
 from wire import CLIENT, SERVER, T0, pcap, tcp, udp
 
+from fedids.features.windows import Windows
 from fedids.incidents import case, tracker
 from fedids.incidents.tracker import QUIET_S, Tracker
 
-BYSTANDER = {"dst_ip": VICTIM, "reasons": "dst_ports_10m 200 (usual 1)"}
+BYSTANDER = {"dst_ip": VICTIM, "main_reason": "dst_ports_10m"}
 
 
 def named(*rows, **settings):
@@ -64,7 +65,7 @@ def test_the_targets_ordinary_clients_are_not_blamed_for_its_counts(attack):
 
 
 def test_a_second_attacker_of_the_same_target_is_still_seen():
-    guessing = repeated(100, 2, start=100, dst_ip=VICTIM, reasons="service_flows_1m 30 (usual 1)")
+    guessing = repeated(100, 2, start=100, dst_ip=VICTIM, main_reason="service_flows_1m")
     assert named(*scan(), *guessing) == [("anomaly", CLIENT), ("scan", SCANNER)]
 
 
@@ -99,7 +100,7 @@ def test_a_burst_weighs_the_same_whether_its_weak_flags_come_first_or_last():
     for scores in ([1.1] * 20 + [3.0] * 30, [3.0] * 30 + [1.1] * 20):
         rows = [{"start": number, "dst_port": number % 5, "score": score} for number, score in enumerate(scores)]
         live = Tracker()
-        live.add(judged(*rows), 0.05, "")
+        track(live, scored(*rows), 0.05)
         assert live._cases[CLIENT, "anomaly"].evidence == pytest.approx(np.log(10.5) * 31.735 / np.sqrt(50), 1e-3)
 
 
@@ -128,7 +129,7 @@ def test_a_confident_classifier_needs_one_flow():
 
 def test_an_incident_opens_and_closes_by_the_clock_alone():
     live = Tracker()
-    assert live.add(judged(*scan(every_s=0.001)), 0.01, "") == []
+    assert track(live, scored(*scan(every_s=0.001))) == []
     assert [incident.status for incident in live.wait(1)] == ["open"]
     assert live.wait(QUIET_S - 70) == []
     assert [incident.status for incident in live.wait(140)] == ["closed"]
@@ -144,16 +145,29 @@ def test_stray_flags_do_not_keep_an_incident_open():
 def test_where_batches_are_cut_does_not_matter():
     rows = [*flood(300), *scan(50, start=1), *repeated(40, 100), *scan(50, start=3000)]
     live = Tracker()
-    parts = [report for part in judged(*rows).iter_slices(7) for report in live.add(part, 0.01, "ab" * 32)]
+    parts = [report for part in scored(*rows).iter_slices(7) for report in track(live, part)]
     assert parts + live.flush() == reports(*rows)
     assert len({report.id for report in parts}) == 4
 
 
 def test_a_wild_time_does_not_stop_the_clock():
     live = Tracker()
-    live.add(judged({"start": 10**8}), 0.01, "")
-    [opened] = live.add(judged(*scan(300)), 0.01, "")
+    track(live, scored({"start": 10**8}))
+    [opened] = track(live, scored(*scan(300)))
     assert opened.reported.timestamp() < T0 + 10
+
+
+def test_late_flows_erase_no_evidence():
+    beacon, late = repeated(12, every_s=120, start=9000), repeated(50, every_s=1, src_ip=SCANNER, **PASSED)
+    live, windows = Tracker(), Windows()
+    for rows in (beacon[:3], late, beacon[3:6], late, beacon[6:9], late, beacon[9:]):
+        track(live, scored(*rows, windows=windows))
+    assert live.flush()[-1].id == incidents(*beacon)[0].id
+
+
+def test_the_words_of_a_reason_assign_no_blame():
+    guessing = repeated(100, 2, start=100, dst_ip=VICTIM, reasons="dst_ports_10m 200 (usual 1)")
+    assert named(*scan(), *guessing) == [("anomaly", CLIENT), ("scan", SCANNER)]
 
 
 def test_memory_is_bounded_and_a_count_past_the_limit_says_so(monkeypatch):
@@ -161,7 +175,7 @@ def test_memory_is_bounded_and_a_count_past_the_limit_says_so(monkeypatch):
     monkeypatch.setattr(case, "_MOST_SOURCES", 100)
     strangers = [row | {"dst_ip": row["src_ip"]} for row in flood(500)]
     live = Tracker()
-    live.add(judged(*flood(), *strangers), 0.01, "")
+    track(live, scored(*flood(), *strangers))
     assert len(live._cases) <= 50
     assert [incident.title for incident in live.flush()] == [f"Flood on {VICTIM} from over 100 sources"]
 

@@ -56,19 +56,22 @@ def detect(
     if not (is_live or allow or output == "eve") and not (detector := Detector.load(model)).features.is_traffic:
         return _print_csv(detector.scan(*inputs)) if output == "csv" else _print_classes(detector, inputs)
 
-    from fedids.sensor.sensor import Sensor, as_table
+    from fedids.detection.pipeline import VERDICT_COLUMNS
+    from fedids.sensor.sensor import Sensor
+    from fedids.traffic.flows import FLOW_COLUMNS, for_print
 
     sensor = Sensor(model, allow)
     if is_live:
-        judged = sensor.watch(_feed(interface, inputs, state, f"{model.absolute()} {output}"), stop, metrics_port)
+        scored = sensor.watch(_feed(interface, inputs, state, f"{model.absolute()} {output}"), stop, metrics_port)
     else:
-        judged = sensor.read(*inputs)
+        scored = sensor.read(*inputs)
     if output == "csv":
-        _print_csv(as_table(batch, with_allowed=bool(allow)) for batch in judged if batch.width)
+        columns = (*FLOW_COLUMNS, *VERDICT_COLUMNS, *["allowed"] * bool(allow))
+        _print_csv(for_print(batch.select(columns)) for batch in scored if batch.width)
     elif output == "eve":
-        _print_eve(sensor, judged)
+        _print_eve(sensor, scored)
     else:
-        print_incidents(sensor, judged, as_they_happen=is_live)
+        print_incidents(sensor, scored, as_they_happen=is_live)
     for reason, flows in sensor.silenced.most_common():
         (stdout if output == "text" else stderr).print(printable(f"Silenced {flows:,} flagged flows: {reason}"))
     return None
@@ -136,19 +139,19 @@ def _print_classes(detector: "Detector", inputs: list[Path]) -> None:
         print_table(("class", "rows", "share"), by_class)
 
 
-def _print_eve(sensor: "Sensor", judged: "Iterable[pl.DataFrame]") -> None:
+def _print_eve(sensor: "Sensor", scored: "Iterable[pl.DataFrame]") -> None:
     from fedids.sensor.outputs.eve import EveWriter
 
     writer = EveWriter()
-    for incidents, now in sensor.incidents(judged):
+    for incidents, now in sensor.incidents(scored):
         _write("".join(f"{line}\n" for line in writer.lines(incidents, now)))
 
 
-def print_incidents(sensor: "Sensor", judged: "Iterable[pl.DataFrame]", *, as_they_happen: bool = False) -> None:
+def print_incidents(sensor: "Sensor", scored: "Iterable[pl.DataFrame]", *, as_they_happen: bool = False) -> None:
     from fedids.sensor.outputs.text import describe
     from fedids.sensor.sensor import closed
 
-    reports = sensor.incidents(judged)
+    reports = sensor.incidents(scored)
     if as_they_happen:
         for incident in (incident for incidents, _ in reports for incident in incidents):
             stdout.print(f"{incident.status.upper()} {describe(incident)}\n")

@@ -14,7 +14,8 @@ from fedids.streams import open_source
 from fedids.tables.cells import to_text
 from fedids.tables.reading import stream_table, typed
 from fedids.tables.schema import Schema
-from fedids.traffic.flows import FLOW_COLUMNS, EventOrder
+from fedids.traffic.flows import FLOW_COLUMNS
+from fedids.traffic.order import EventOrder
 from fedids.traffic.packets.meter import Meter
 from fedids.traffic.readers.captures import CaptureParser, is_capture
 from fedids.traffic.readers.logs import LogParser, NotConnLogError, is_log

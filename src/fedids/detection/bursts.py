@@ -8,31 +8,32 @@ import logging
 
 import polars as pl
 
+from fedids.detection.detectors.flood import FLOOD_FLOWS_1M
+from fedids.detection.detectors.scan import is_scanning
+from fedids.detection.findings import MANY
 from fedids.features.sets import FeatureSet
-from fedids.features.windows import COUNT_COLUMNS, WINDOWS_S, Windows
+from fedids.features.windows import WINDOWS_S, Windows
 from fedids.tables.cells import labels_in
 from fedids.text import listed
 from fedids.traffic.flows import as_sent, due_ms, is_failed
 
 log = logging.getLogger(__name__)
 
-_SCAN_TARGETS = 100
-_FLOOD_FLOWS = 300
+_SCAN_TARGETS = 10 * MANY
+"""No verdict vouches for a burst, so it takes a scan of this size, or a flood of which half the flows fail."""
 _STEADY_MINUTES = 30
 
 
 def burst_hosts(flows: pl.DataFrame) -> pl.Series:
     """For each failed flow of a burst, from its very first, the scanner or the flooded host; null for other flows."""
-    needed = "src_ip", "dst_ip", "protocol", "src_peers_10m", "src_ports_10m", "src_failed_10m", "dst_failed_1m"
-    flows = as_sent(flows).select(*needed, failed=is_failed(), time_s=due_ms() // 1000)
+    flows = as_sent(flows).with_columns(is_scan=is_scanning(_SCAN_TARGETS), failed=is_failed(), time_s=due_ms() // 1000)
+    flows = flows.select("src_ip", "dst_ip", "protocol", "dst_failed_1m", "is_scan", "failed", "time_s")
     flows = flows.with_row_index("row").sort("time_s")
-    targets = pl.max_horizontal("src_peers_10m", "src_ports_10m")
-    scans = flows.filter(targets >= _SCAN_TARGETS, 2 * pl.col("src_failed_10m") >= targets)
     # A host that gets unanswered flows all day long is a broadcast address or a collector of logs.
     minutes = (pl.col("time_s") // 60).n_unique()
     steady = max(_STEADY_MINUTES, flows.select(minutes).item() / 2)
-    floods = flows.filter(pl.col("dst_failed_1m") >= _FLOOD_FLOWS).filter(minutes.over("dst_ip") <= steady)
-    for peaks, host in ((scans, "src_ip"), (floods, "dst_ip")):
+    floods = flows.filter(2 * pl.col("dst_failed_1m") >= FLOOD_FLOWS_1M).filter(minutes.over("dst_ip") <= steady)
+    for peaks, host in ((flows.filter("is_scan"), "src_ip"), (floods, "dst_ip")):
         flows = flows.join_asof(
             peaks.select("time_s", "protocol", host, pl.col(host).alias(f"burst_{host}")),
             on="time_s",
@@ -57,4 +58,4 @@ def without_bursts(flows: pl.DataFrame, label: str | None, source: str, features
         f"{in_burst.sum():,}",
         listed(hosts.filter(in_burst).unique().sort().to_list()),
     )
-    return features.add(flows.filter(~in_burst).drop(COUNT_COLUMNS), Windows())
+    return features.add(flows.filter(~in_burst), Windows())

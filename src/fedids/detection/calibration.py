@@ -34,13 +34,13 @@ _ALARMS_TO_TIGHTEN = 20
 _GROUPS_SHOWN = 10
 
 
-def calibrate(model: Model, judged: pl.DataFrame, features: Matrix, flagged: Flagged | None, rate: float) -> Model:
-    """`judged` holds the current model's verdict on each row of `features`; flows also keep their own columns."""
-    suspects = judged["verdict"] == ATTACK
-    if is_flows(judged):
-        suspects |= burst_hosts(judged).is_not_null()
-    _show(judged.filter(suspects), judged.height)
-    if flagged is None and suspects.sum() > MOST_FLAGGED * judged.height:
+def calibrate(model: Model, scored: pl.DataFrame, features: Matrix, flagged: Flagged | None, rate: float) -> Model:
+    """`scored` holds the current model's verdict on each row of `features`; flows also keep their own columns."""
+    suspects = scored["verdict"] == ATTACK
+    if is_flows(scored):
+        suspects |= burst_hosts(scored).is_not_null()
+    _show(scored.filter(suspects), scored.height)
+    if flagged is None and suspects.sum() > MOST_FLAGGED * scored.height:
         raise FedidsError(
             f"That is over {MOST_FLAGGED:.0%}, so nothing was calibrated: it may be an intruder. If the rows listed "
             "are normal here, add --flagged normal; if not, add --flagged attack or keep them out with --exclude."
@@ -98,7 +98,7 @@ def _show(suspects: pl.DataFrame, rows: int) -> None:
         host = pl.when(is_source).then("from " + pl.col("src_ip")).otherwise("to " + pl.col("dst_ip"))
         group = pl.concat_str(host, "protocol", "service", "class", separator=", ")
     else:
-        group = pl.concat_str("class", pl.col("reasons").str.extract(r"^(.*?) \S+ \(usual"), separator=", by ")
+        group = pl.concat_str("class", "main_reason", separator=", by ")
     groups = suspects.group_by(group=group).agg(pl.len(), pl.col("reasons").get(pl.col("score").arg_max()))
     groups = groups.sort("len", "group", descending=[True, False])
     for name, count, reasons in groups.head(_GROUPS_SHOWN).iter_rows():

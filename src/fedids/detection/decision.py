@@ -8,9 +8,6 @@ from numpy.typing import NDArray
 from fedids.detection.novelty import Baseline, Matrix
 from fedids.features.encoder import Encoder, Floats
 
-UNKNOWN = "unknown"
-"""What alerts call an attack that only the novelty score caught."""
-
 
 @dataclass(frozen=True)
 class Verdicts:
@@ -41,6 +38,11 @@ class Rule:
     margin_threshold: float = 0.0
     distance_threshold: float = 1.0
     calibrated: bool = False
+
+    @property
+    def novel_class(self) -> str:
+        """What alerts call an attack that only the novelty score caught."""
+        return "unknown (novel)" if "unknown" in self.encoder.schema.classes else "unknown"
 
     def margins(self, logits: Matrix) -> Matrix:
         """How far the likeliest attack class's logit lies above the likeliest benign class's."""

@@ -16,12 +16,12 @@ _WORTH_NAMING = 0.1
 _DIGITS, _LONGEST_TEXT = 6, 60
 
 
-def give_reasons(rule: Rule, frame: pl.DataFrame, features: Matrix, verdicts: Verdicts) -> pl.Series:
-    """Such as "src_ports_1m 498 (usual 1.4); state refused (usual open)" for a flagged row, and null for any other."""
+def give_reasons(rule: Rule, frame: pl.DataFrame, features: Matrix, verdicts: Verdicts) -> tuple[pl.Series, pl.Series]:
+    """Texts such as "src_ports_1m 498 (usual 1.4); state refused (usual open)", and their first columns."""
     reasons = pl.repeat(None, frame.height, dtype=pl.String, eager=True)
     flagged = np.flatnonzero(verdicts.attack)
     if not len(flagged):
-        return reasons
+        return reasons, reasons
     encoder, schema = rule.encoder, rule.encoder.schema
     # Without a baseline, all that is known is the mean of every training row.
     usual = rule.baseline.usual if rule.baseline else np.zeros_like(encoder.center)
@@ -41,7 +41,8 @@ def give_reasons(rule: Rule, frame: pl.DataFrame, features: Matrix, verdicts: Ve
         shares[rows, chosen[-1]] = -np.inf
     texts = _texts(frame, encoder, usual, np.tile(flagged, len(chosen)), np.concatenate(chosen))
     parts = (pl.when(named).then(texts.slice(at * len(rows), len(rows))) for at, named in enumerate(is_named))
-    return reasons.scatter(flagged, pl.select(pl.concat_str(parts, separator="; ", ignore_nulls=True)).to_series())
+    joined = pl.select(pl.concat_str(parts, separator="; ", ignore_nulls=True)).to_series()
+    return reasons.clone().scatter(flagged, joined), reasons.scatter(flagged, pl.Series(columns).gather(chosen[0]))
 
 
 def _texts(frame: pl.DataFrame, encoder: Encoder, usual: Matrix, rows: Positions, columns: Positions) -> pl.Series:

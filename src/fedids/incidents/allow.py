@@ -99,9 +99,9 @@ def load_rules(path: Path, classes: list[str]) -> list[AllowRule]:
     return rules
 
 
-def allowed_by(rules: list[AllowRule], judged: pl.DataFrame) -> pl.Series:
+def allowed_by(rules: list[AllowRule], scored: pl.DataFrame) -> pl.Series:
     """For each flagged flow, the reason of the first rule that silences it; else null."""
-    flows, is_flagged = as_sent(judged) if rules else judged, pl.col("verdict") == ATTACK
+    flows, is_flagged = as_sent(scored) if rules else scored, pl.col("verdict") == ATTACK
     reasons = [
         pl.when(is_flagged & rule.matches(flows)).then(pl.lit(rule.reason)) for rule in rules if not rule.has_expired()
     ]

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal, Self
 
-from fedids.incidents.clues import Clue
-from fedids.incidents.incident import Example, Incident, Kind, Severity, Tally
+from fedids.detection.findings import Finding, Kind
+from fedids.incidents.incident import Example, Incident, Severity, Tally
 
 ENOUGH = math.log(1e9)
 """The evidence that opens an incident, as the logarithm of the odds against chance."""
@@ -45,7 +45,7 @@ class Case:
     host: str
     kind: Kind
     began: float
-    worst: Clue
+    worst: Finding
     model_sha256: str
     evidence: float = 0.0
     supported: float = 0.0
@@ -63,14 +63,14 @@ class Case:
     flows: int = 0
     packets: int = 0
     ip_bytes: int = 0
-    is_confident: bool = False
+    is_strong: bool = False
     peers: dict[str, int] = field(default_factory=dict)
     ports: dict[tuple[int, str], int] = field(default_factory=dict)
     classes: dict[str, int] = field(default_factory=dict)
 
     def weigh(self, odds: float, now: float, flows: int = 1) -> None:
         """Flows of one burst share their counts and so are flagged together: n of them weigh as much as √n."""
-        if now - self.burst_began >= BURST_S:
+        if abs(now - self.burst_began) >= BURST_S:
             self.burst_began, self.burst_flows, self.burst_flagged, self.burst_odds = now, 0, 0, 0.0
         before = self.burst_odds / math.sqrt(self.burst_flows or 1)
         self.burst_flows += flows
@@ -78,24 +78,27 @@ class Case:
         self.burst_odds += flows * odds
         self.evidence = min(max(self.evidence + self.burst_odds / math.sqrt(self.burst_flows) - before, 0), ENOUGH)
 
-    def note(self, clue: Clue, model_sha256: str) -> None:
+    def note(self, finding: Finding, model_sha256: str) -> None:
         """Count a flagged flow."""
         self.flows += 1
-        self.packets += clue.packets
-        self.ip_bytes += clue.ip_bytes
-        self.first, self.last = min(self.first, clue.start), max(self.last, clue.end)
-        self.peak_flows_1m = max(self.peak_flows_1m, clue.dst_flows_1m)
-        self.classes[clue.name] = self.classes.get(clue.name, 0) + 1
-        peer, most = (clue.src_ip, _MOST_SOURCES) if self.kind == "flood" else (clue.dst_ip, _MOST_VALUES)
-        if peer in self.peers or len(self.peers) <= most:
-            self.peers[peer] = self.peers.get(peer, 0) + 1
-        port = 0 if clue.protocol in _PORTLESS else clue.dst_port, clue.protocol
+        self.packets += finding.packets
+        self.ip_bytes += finding.ip_bytes
+        self.first, self.last = min(self.first, finding.start), max(self.last, finding.end)
+        self.peak_flows_1m = max(self.peak_flows_1m, finding.dst_flows_1m)
+        self.classes[finding.class_name] = self.classes.get(finding.class_name, 0) + 1
+        if finding.peer in self.peers or len(self.peers) <= self._most_peers:
+            self.peers[finding.peer] = self.peers.get(finding.peer, 0) + 1
+        port = 0 if finding.protocol in _PORTLESS else finding.dst_port, finding.protocol
         if port in self.ports or len(self.ports) <= _MOST_VALUES:
             self.ports[port] = self.ports.get(port, 0) + 1
-        if clue.score >= self.worst.score:
-            self.worst, self.model_sha256 = clue, model_sha256
-        if clue.is_confident:
-            self.is_confident, self.evidence = True, ENOUGH
+        if finding.score >= self.worst.score:
+            self.worst, self.model_sha256 = finding, model_sha256
+        if finding.is_strong:
+            self.is_strong, self.evidence = True, ENOUGH
+
+    def is_mostly_from(self, peer: str) -> bool:
+        """A host that floods another alone is probably infected, and gets an incident of its own."""
+        return 2 * self.peers.get(peer, 0) > self.flows
 
     def report(self, status: Literal["open", "closed"], now: float) -> Incident:
         self.id = self.id or hashlib.sha256(f"{self.kind} {self.host} {self.first:.3f}".encode()).hexdigest()[:12]
@@ -113,7 +116,7 @@ class Case:
             flows=self.flows,
             packets=self.packets,
             ip_bytes=self.ip_bytes,
-            peers=_tally(self.peers, _MOST_SOURCES if self.kind == "flood" else _MOST_VALUES),
+            peers=_tally(self.peers, self._most_peers),
             ports=_tally(ports, _MOST_VALUES),
             classes=dict(Counter(self.classes).most_common()),
             score=worst.score,
@@ -123,8 +126,12 @@ class Case:
             tcpdump_filter=self._filter(),
         )
 
+    @property
+    def _most_peers(self) -> int:
+        return _MOST_SOURCES if self.kind == "flood" else _MOST_VALUES
+
     def _severity(self) -> Severity:
-        if self.kind == "flood" or self.is_confident:
+        if self.kind == "flood" or self.is_strong:
             return "high"
         return "medium" if self.kind == "scan" or self.flows >= _MANY_FLOWS else "low"
 

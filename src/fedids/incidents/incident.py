@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-Kind = Literal["scan", "flood", "anomaly"]
+from fedids.detection.findings import Kind
+
 Severity = Literal["high", "medium", "low"]
 
 

@@ -10,12 +10,12 @@ from pathlib import Path
 from threading import Event
 from typing import Protocol
 
+import numpy as np
 import polars as pl
 
-from fedids.data.inputs import read_batches
-from fedids.detection.decision import UNKNOWN
-from fedids.detection.detector import Detector
-from fedids.detection.model import model_path
+from fedids.detection.detectors import detectors_view, find_all
+from fedids.detection.model import Model, model_path
+from fedids.detection.pipeline import Batch, featurise, read, score
 from fedids.errors import FedidsError
 from fedids.features.sets import feature_set
 from fedids.features.windows import Windows
@@ -25,9 +25,7 @@ from fedids.incidents.incident import Incident
 from fedids.incidents.tracker import Tracker
 from fedids.sensor.health import REPORT_S, Health, Vitals
 from fedids.sensor.reloading import Reloading
-from fedids.tables.conform import conform
 from fedids.tables.schema import ATTACK
-from fedids.traffic.flows import FLOW_COLUMNS, for_print
 
 _log = logging.getLogger(__name__)
 
@@ -38,7 +36,7 @@ class Feed(Protocol):
     name: str
 
     def history(self) -> pl.DataFrame:
-        """Flows that an earlier run judged, to fill the context's windows again."""
+        """Flows that an earlier run scored, to fill the context's windows again."""
 
     def batches(self, stop: Event) -> Iterator[pl.DataFrame]:
         """At least one batch a second, perhaps empty, until soon after `stop` is set."""
@@ -53,20 +51,19 @@ class Sensor:
     def __init__(self, model: File, allow: File | None = None) -> None:
         self.counts: Counter[str] = Counter()
         self.silenced: Counter[str] = Counter()
-        self._detector = Reloading(model_path(model), _load_detector)
+        self._model = Reloading(model_path(model), _load_model)
         self._allow = Reloading(Path(allow), self._load_rules) if allow else None
-        self._context = Windows()
         self._expired: set[AllowRule] = set()
 
     def read(self, *paths: File) -> Iterator[pl.DataFrame]:
-        """Judged flows of files or folders: flow columns, features, verdicts, and the reason they are `allowed`."""
-        for path in paths:
-            yield from map(self._judge, read_batches(Path(path), self._detector.value.schema))
+        """Scored flows of files or folders: flow columns, features, verdicts, and the reason they are `allowed`."""
+        return map(self._score, read(map(Path, paths), self._model.value.schema))
 
     def watch(self, feed: Feed, stop: Event, metrics_port: int | None = None) -> Iterator[pl.DataFrame]:
-        """Judged flows until `stop`. Between batches, changed files are loaded again and health is reported."""
+        """Scored flows until `stop`. Between batches, changed files are loaded again and health is reported."""
         health, vitals, reported = Health(feed.name), self._vitals(feed), time.monotonic()
-        self._context.add(feed.history())
+        windows = Windows()
+        windows.add(feed.history())
         with ExitStack() as stack:
             if metrics_port:
                 from fedids.sensor.prometheus import serve_metrics
@@ -75,10 +72,13 @@ class Sensor:
             for number, flows in enumerate(feed.batches(stop)):
                 if not number:
                     _log.info(f"Watching {feed.name} with model {vitals.model_sha256[:12]}.")
-                self._detector.refresh()
+                self._model.refresh()
                 if self._allow:
                     self._allow.refresh()
-                yield self._judge(flows) if flows.height or not number else pl.DataFrame()
+                if flows.height or not number:
+                    yield self._score(featurise(flows, self._model.value.schema, windows, feed.name))
+                else:
+                    yield pl.DataFrame()
                 vitals = self._vitals(feed)
                 if time.monotonic() - reported >= REPORT_S:
                     reported = time.monotonic()
@@ -92,12 +92,14 @@ class Sensor:
         """
         tracker, before = Tracker(), time.monotonic()
         try:
-            for judged in batches:
-                model, now = self._detector.value.model, time.monotonic()
-                if judged.is_empty():
+            for scored in batches:
+                model, now = self._model.value, time.monotonic()
+                if scored.is_empty():
                     yield self._counted(tracker.wait(now - before)), tracker.now
                 else:
-                    yield self._counted(tracker.add(judged, model.rule.false_alarms, model.sha256)), tracker.now
+                    flows = detectors_view(scored)
+                    incidents = tracker.add(find_all(flows), flows, model.rule.false_alarms, model.sha256)
+                    yield self._counted(incidents), tracker.now
                 before = now
         except FedidsError:
             yield self._counted(tracker.flush()), math.inf
@@ -108,28 +110,27 @@ class Sensor:
         self.counts["incidents"] += sum(incident.status == "open" for incident in incidents)
         return incidents
 
-    def _judge(self, flows: pl.DataFrame) -> pl.DataFrame:
-        detector, rules = self._detector.value, self._allow.value if self._allow else []
+    def _score(self, batch: Batch) -> pl.DataFrame:
+        rules = self._allow.value if self._allow else []
         for rule in {rule for rule in rules if rule.has_expired()} - self._expired:
             self._expired.add(rule)
             _log.warning(f"The allow rule '{rule.reason}' has expired, and silences nothing.")
-        rows = feature_set(detector.schema).add(flows, self._context)
-        judged = rows.hstack(detector.judge(conform(rows, detector.schema, "The flows")))
-        allowed = allowed_by(rules, judged)
+        scored = score(self._model.value, batch)
+        allowed = allowed_by(rules, scored)
         self.counts.update(
-            flows=judged.height, flagged=int((judged["verdict"] == ATTACK).sum()), silenced=allowed.count()
+            flows=scored.height, flagged=int((scored["verdict"] == ATTACK).sum()), silenced=allowed.count()
         )
         self.silenced.update(dict(allowed.drop_nulls().value_counts().iter_rows()))
-        return judged.with_columns(allowed)
+        return scored.with_columns(allowed)
 
     def _load_rules(self, path: Path) -> list[AllowRule]:
-        schema = self._detector.value.schema
-        return load_rules(path, [UNKNOWN, *(name for name in schema.classes if name not in schema.benign)])
+        model = self._model.value
+        return load_rules(path, [model.rule.novel_class, *np.array(model.schema.classes)[~model.schema.is_benign]])
 
     def _vitals(self, feed: Feed) -> Vitals:
-        model = self._detector.value.model
-        stale = self._detector.is_stale + bool(self._allow and self._allow.is_stale)
-        age_s = time.time() - self._detector.modified
+        model = self._model.value
+        stale = self._model.is_stale + bool(self._allow and self._allow.is_stale)
+        age_s = time.time() - self._model.modified
         return Vitals(self.counts + feed.counts(), model.rule.false_alarms, model.sha256, age_s, stale)
 
 
@@ -145,17 +146,11 @@ def closed(reports: Iterable[tuple[list[Incident], float]]) -> list[Incident]:
     return sorted(final, key=lambda incident: incident.first)
 
 
-def as_table(judged: pl.DataFrame, *, with_allowed: bool) -> pl.DataFrame:
-    """Judged flows as they are printed: without their features."""
-    verdicts = judged.columns[judged.get_column_index("verdict") : None if with_allowed else -1]
-    return for_print(judged.select(*FLOW_COLUMNS, *verdicts))
-
-
-def _load_detector(path: Path) -> Detector:
-    detector = Detector.load(path)
-    if not feature_set(detector.schema).is_traffic:
+def _load_model(path: Path) -> Model:
+    model = Model.load(path)
+    if not feature_set(model.schema).is_traffic:
         raise FedidsError(
-            f"{path} was trained on a table (schema '{detector.schema.name}'), which has no hosts or times. Incidents, "
+            f"{path} was trained on a table (schema '{model.schema.name}'), which has no hosts or times. Incidents, "
             f"EVE, --allow and live traffic need a model trained on captures or logs."
         )
-    return detector
+    return model

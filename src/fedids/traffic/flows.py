@@ -1,4 +1,4 @@
-"""The flow table that captures and logs all become, and the one order in which its rows are taken."""
+"""The flow table that captures and logs all become."""
 
 import polars as pl
 
@@ -27,13 +27,13 @@ FIN, SYN, RST = 1, 2, 4
 ICMP_REPLIES = {8: 0, 10: 9, 13: 14, 15: 16, 17: 18}
 ICMP6_REPLIES = {128: 129, 130: 131, 133: 134, 135: 136, 139: 140, 144: 145}
 """Requests and their replies. As in Zeek, an ICMP flow's ports are its type and the opposite type, or else its code."""
+_ICMP_ERRORS, _ICMP6_ERRORS = (3, 11), (1, 3)
 
 REPORT_EVERY_S = 60.0
 LINGER_S = 5.0
 """How long a TCP connection waits for an answer to its SYN, and for stragglers once it is closed."""
 TCP_IDLE_S, DNS_IDLE_S, OTHER_IDLE_S = 300.0, 10.0, 60.0
 DNS_PORTS = (53, 137, 5353, 5355)
-LATENESS_S = 300.0
 LAST_TIME = 2**44 // 1000 - 3600
 """Times run from 1970 to the 26th century, so that their milliseconds fit 44 bits."""
 
@@ -82,14 +82,24 @@ def is_failed() -> pl.Expr:
     return is_one_way() | (_sent("dst", "R") & ~_sent("dst", "S"))
 
 
+def is_answer() -> pl.Expr:
+    """A reply to nothing that was seen, or an ICMP error: what reflectors and victims send."""
+    is_ipv6, icmp_type = pl.col("src_ip").str.contains(":"), pl.col("src_port")
+    is_error = pl.when(is_ipv6).then(icmp_type.is_in(_ICMP6_ERRORS)).otherwise(icmp_type.is_in(_ICMP_ERRORS))
+    return _is_backward() | (pl.col("protocol") == "icmp") & is_error
+
+
+def _is_backward() -> pl.Expr:
+    return (pl.col("src_packets") == 0) & (pl.col("dst_packets") > 0)
+
+
 def as_sent(flows: pl.DataFrame) -> pl.DataFrame:
     """Swap the ends of flows in which only the destination spoke.
 
     Zeek's directions make the victim of a reflection flood the source of requests that it never sent.
     """
-    backward = (pl.col("src_packets") == 0) & (pl.col("dst_packets") > 0)
     return flows.with_columns(
-        pl.when(backward).then(f"{other}_{field}").otherwise(f"{side}_{field}").alias(f"{side}_{field}")
+        pl.when(_is_backward()).then(f"{other}_{field}").otherwise(f"{side}_{field}").alias(f"{side}_{field}")
         for side, other in (("src", "dst"), ("dst", "src"))
         for field in ("ip", "port", "packets", "ip_bytes", "flags")
     )
@@ -103,34 +113,6 @@ def due_ms() -> pl.Expr:
     wait_s = (pl.col("duration_s") + idle_s).clip(upper_bound=REPORT_EVERY_S)
     microseconds = ((pl.col("start") + wait_s) * 1e6).round()
     return microseconds.cast(pl.Int64) // 1000
-
-
-class EventOrder:
-    """A waiting room that lets flows out in the order in which they fall due, and holds at most `capacity`."""
-
-    def __init__(self, capacity: int = 100_000) -> None:
-        self._capacity = capacity
-        self._waiting = no_flows().with_columns(due=due_ms())
-
-    def push(self, flows: pl.DataFrame, now: float | None = None) -> pl.DataFrame:
-        """Take flows in. Return those for which there is no room and, given a clock, those that are due."""
-        self._waiting = pl.concat([self._waiting, flows.with_columns(due=due_ms())])
-        leaves = pl.int_range(pl.len()) < self._waiting.height - self._capacity
-        if now is not None:
-            # A flow from the far future has a wrong time, and would wait for ever.
-            leaves |= ~pl.col("due").is_between(now * 1000, (now + LATENESS_S) * 1000)
-        elif self._waiting.height < self._capacity * 1.5:
-            return no_flows()
-        return self._release(leaves)
-
-    def flush(self) -> pl.DataFrame:
-        return self._release(pl.lit(True))
-
-    def _release(self, leaves: pl.Expr) -> pl.DataFrame:
-        keys = pl.arg_sort_by("due", "start", "src_port", "dst_port", "src_ip", "dst_ip", maintain_order=True)
-        order = self._waiting.select("due", row=keys).with_columns(pl.col("due").gather("row"))
-        leaving, self._waiting = (self._waiting[order.filter(mask)["row"]] for mask in (leaves, ~leaves))
-        return leaving.drop("due")
 
 
 def for_print(flows: pl.DataFrame) -> pl.DataFrame:

@@ -11,7 +11,7 @@ import jsonschema
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from judging import SCANNER, VICTIM, flood, repeated, reports, scan
+from scoring import SCANNER, VICTIM, flood, repeated, reports, scan
 
 from fedids.incidents.incident import Example
 from fedids.sensor.outputs.eve import MOST_PER_MINUTE, EveWriter, community_id

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from wire import CLIENT, SERVER, T0, flow_table, pcap, tcp, udp
 
-from fedids.traffic.flows import EventOrder, as_sent, state
+from fedids.traffic.flows import as_sent, state
+from fedids.traffic.order import EventOrder
 from fedids.traffic.packets.decoder import Decoder
 from fedids.traffic.packets.meter import Meter
 from fedids.traffic.readers.captures import CaptureParser

@@ -10,7 +10,8 @@ from datetime import UTC, datetime
 from ipaddress import ip_address
 from typing import Any
 
-from fedids.incidents.incident import Example, Incident, Kind, Severity
+from fedids.detection.findings import Kind
+from fedids.incidents.incident import Example, Incident, Severity
 from fedids.traffic.flows import ICMP6_REPLIES, ICMP_REPLIES
 
 MOST_PER_MINUTE = 60

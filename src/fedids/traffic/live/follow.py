@@ -13,8 +13,9 @@ import polars as pl
 
 from fedids.errors import FedidsError
 from fedids.streams import open_source
-from fedids.traffic.flows import EventOrder, no_flows
+from fedids.traffic.flows import no_flows
 from fedids.traffic.live.bookmark import TAIL_BYTES, Bookmark, digest
+from fedids.traffic.order import EventOrder
 from fedids.traffic.readers.captures import is_capture
 from fedids.traffic.readers.logs import LogParser, is_log
 

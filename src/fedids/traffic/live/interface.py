@@ -17,7 +17,8 @@ import polars as pl
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fedids.errors import FedidsError
-from fedids.traffic.flows import EventOrder, no_flows
+from fedids.traffic.flows import no_flows
+from fedids.traffic.order import EventOrder
 from fedids.traffic.packets.decoder import ETHERNET, RAW_IP, Decoder, Frames
 from fedids.traffic.packets.meter import Meter
 

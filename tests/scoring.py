@@ -3,6 +3,7 @@
 import polars as pl
 from wire import flow_table
 
+from fedids.detection.detectors import detectors_view, find_all
 from fedids.features.sets import FLOW_FEATURES
 from fedids.features.windows import Windows
 from fedids.incidents.tracker import Tracker
@@ -12,15 +13,19 @@ SCANNER, VICTIM = "192.0.2.66", "192.0.2.80"
 REFUSED = {"protocol": "tcp", "duration_s": 0, "src_flags": "S", "dst_flags": "R"}
 UNANSWERED = {**REFUSED, "dst_flags": "", "dst_packets": 0, "dst_ip_bytes": 0}
 SERVED = {"protocol": "tcp", "duration_s": 0, "src_flags": "SF", "dst_flags": "SF"}
-PASSED = {"verdict": "benign", "class": "benign", "score": 0.3, "reasons": None}
+PASSED = {"verdict": "benign", "class": "benign", "score": 0.3, "reasons": None, "main_reason": None}
 _FLAGGED = {"verdict": "attack", "class": "unknown", "score": 3.0, "confidence": 0.0, "reasons": "odd", "allowed": None}
+_FLAGGED |= {"main_reason": "active_s"}
 
 
-def judged(*rows):
+def scored(*rows, windows=None):
     """A row for each dict, flagged unless it says otherwise, in event order."""
-    types = {"reasons": pl.String, "allowed": pl.String}
+    types = {"reasons": pl.String, "allowed": pl.String, "main_reason": pl.String}
     verdicts = pl.DataFrame([{key: (_FLAGGED | row)[key] for key in _FLAGGED} for row in rows], schema_overrides=types)
-    return FLOW_FEATURES.add(flow_table(*rows).hstack(verdicts).sort(due_ms(), maintain_order=True), Windows())
+    verdicts = verdicts.with_columns(is_novel=pl.col("class") == "unknown")
+    return FLOW_FEATURES.add(
+        flow_table(*rows).hstack(verdicts).sort(due_ms(), maintain_order=True), windows or Windows()
+    )
 
 
 def scan(ports=200, start=0, every_s=0.01, **changes):
@@ -38,9 +43,14 @@ def repeated(flows, every_s, start=0, **changes):
     return [{**SERVED, "start": start + number * every_s, **changes} for number in range(flows)]
 
 
+def track(tracker, flows, budget=0.01):
+    flows = detectors_view(flows)
+    return tracker.add(find_all(flows), flows, budget, "ab" * 32)
+
+
 def reports(*rows, budget=0.01):
     tracker = Tracker()
-    return tracker.add(judged(*rows), budget, "ab" * 32) + tracker.flush()
+    return track(tracker, scored(*rows), budget) + tracker.flush()
 
 
 def incidents(*rows, budget=0.01):
