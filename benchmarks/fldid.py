@@ -22,7 +22,7 @@ from fedids.detection.evaluation import evaluate_frames
 from fedids.detection.model import Model
 from fedids.federation.checkpoint import Checkpoint
 from fedids.report.audit.overlap import unseen_test
-from fedids.simulation.partition import gather
+from fedids.simulation.partition import load_partition
 from fedids.training.export import model_of
 from fedids.training.plan import Setup
 
@@ -34,15 +34,15 @@ SCORES["Accuracy, unseen rows"] = "unseen", "binary", "accuracy"
 
 def train_and_score_each_round(recipe, data, device):
     """No round depends on how many follow it, so one run stands for all the shorter ones."""
-    holdings, rounds = gather(Sources(data), recipe), []
-    unseen = unseen_test(holdings)
+    partition, rounds = load_partition(Sources(data), recipe), []
+    unseen = unseen_test(partition)
     with TemporaryDirectory() as folder:
 
         def note(step, done, total):
             if step == "train":
                 checkpoint = Checkpoint.load(Path(folder, "checkpoint.safetensors"))
                 model = Model.parse(model_of(Setup(checkpoint.history.plan), checkpoint.state), "The model")
-                scores, rest = (evaluate_frames(model, test, model.schema.label) for test in (holdings.test, unseen))
+                scores, rest = (evaluate_frames(model, test, model.schema.label) for test in (partition.test, unseen))
                 rounds.append({**scores, "unseen": rest})
 
         fedids.train(data, folder, recipe=recipe, device=device, workers=1, progress=note)

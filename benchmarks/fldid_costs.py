@@ -19,7 +19,7 @@ import fedids
 from fedids.data.fetch import locate
 from fedids.data.known import KNOWN
 from fedids.models.neural.choice import make_learner
-from fedids.models.neural.local_training import Spell
+from fedids.models.neural.local_training import LocalTraining
 from fedids.streams import open_source
 
 X_IIOTID = KNOWN["x-iiotid"]
@@ -65,7 +65,7 @@ def paillier():
     for epochs in (10, 1):
         training = recipe.training.model_copy(update={"epochs": epochs})
         started = time.process_time()
-        learner.train(learner.initial_weights(0), features, labels, Spell(training, seed=0))
+        learner.train(learner.initial_weights(0), features, labels, LocalTraining(training, seed=0))
         training_s = time.process_time() - started
         rows.append([epochs, f"{training_s:.1f}", f"{added_s:.1f}", f"{added_s / training_s:.1%}"])
     show(["Epochs", "Training, s", "Paillier, s", "Added"], rows)

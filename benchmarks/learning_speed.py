@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from torch.utils.flop_counter import FlopCounterMode
 
 from fedids.models.neural.choice import make_learner
-from fedids.models.neural.local_training import Spell
+from fedids.models.neural.local_training import LocalTraining
 from fedids.models.neural.objectives import projection_head
 from fedids.models.neural.settings import NetworkSettings, Training
 
@@ -77,7 +77,7 @@ def plain_mlp_epoch():
 def our_epoch(network, training):
     learner = make_learner(network, WIDTH, CLASSES)
     weights = learner.initial_weights(0)
-    return lambda: learner.train(weights, FEATURES, LABELS, Spell(training, seed=0))
+    return lambda: learner.train(weights, FEATURES, LABELS, LocalTraining(training, seed=0))
 
 
 def race(name, plain, ours, calls=1):

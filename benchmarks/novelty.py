@@ -23,7 +23,7 @@ from fedids.data.known import KNOWN
 from fedids.data.sources import Sources
 from fedids.detection.evaluation import evaluate_frames
 from fedids.detection.model import Model
-from fedids.simulation.partition import gather
+from fedids.simulation.partition import load_partition
 from fedids.simulation.run import run_locally
 from fedids.tables.conform import conform
 from fedids.training.export import model_of
@@ -67,24 +67,24 @@ def training_rows(name):
 def train(sources, seed, rates=(0.01,), *, site_rows=True, **settings):
     """The test scores of one trained network: alone, and with the last steps taken at each rate."""
     recipe = resolve_recipe("default", settings, seed=seed, privacy="none")
-    holdings = gather(sources, recipe)
+    partition = load_partition(sources, recipe)
     if not site_rows:
-        name, data = next(iter(holdings.sites.items()))
-        nothing = data.fit.take(slice(0))
-        holdings = replace(holdings, sites={name: replace(data, fit=nothing, held=nothing)})
+        name, data = next(iter(partition.sites.items()))
+        nothing = data.training.take(slice(0))
+        partition = replace(partition, sites={name: replace(data, training=nothing, validation=nothing)})
     with tempfile.TemporaryDirectory() as folder:
-        finished = run_locally(recipe, holdings, RunFolder(Path(folder)), workers=1)
-    models = {str(rate): at_rate(finished, holdings, rate) for rate in rates}
+        finished = run_locally(recipe, partition, RunFolder(Path(folder)), workers=1)
+    models = {str(rate): at_rate(finished, partition, rate) for rate in rates}
     first = models[str(rates[0])]
     models[ALONE] = first.with_rule(replace(first.rule, baseline=None, margin_threshold=0.0))
-    return {name: evaluate_frames(model, holdings.test, model.schema.label) for name, model in models.items()}
+    return {name: evaluate_frames(model, partition.test, model.schema.label) for name, model in models.items()}
 
 
-def at_rate(finished, holdings, rate):
+def at_rate(finished, partition, rate):
     """The model that `--false-alarms` would have given. Training does not depend on it, and is not repeated."""
     plan, state = finished.setup.plan, finished.state
     setup = replace(finished.setup, plan=replace(plan, recipe=plan.recipe.with_settings({"false_alarms": rate})))
-    parties = [*holdings.sites.values(), *filter(None, [holdings.coordinator])]
+    parties = [*partition.sites.values(), *filter(None, [partition.coordinator])]
     for step in (BaselineStep(setup), CalibrateStep(setup)) if rate != plan.recipe.false_alarms else ():
         shares = [share for party in parties if (share := step.contribute(state, party, 0))]
         state = step.advance(state, {name: np.sum([share[name] for share in shares], axis=0) for name in shares[0]})

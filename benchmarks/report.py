@@ -8,8 +8,8 @@ from measure import show
 from threadpoolctl import threadpool_limits
 
 from fedids.data.sources import Sources
-from fedids.simulation.partition import gather
-from fedids.simulation.results import conclude
+from fedids.simulation.partition import load_partition
+from fedids.simulation.results import results_from_rows
 from fedids.simulation.run import run_locally
 from fedids.training.folder import RunFolder
 from fedids.training.recipe import Recipe
@@ -28,12 +28,12 @@ def report(*arguments):
 
 
 def main():
-    holdings = gather(Sources("rt-iot2022"), Recipe())
+    partition = load_partition(Sources("rt-iot2022"), Recipe())
     with tempfile.TemporaryDirectory() as scratch:
         folder = RunFolder(Path(scratch))
-        finished = run_locally(Recipe(), holdings, folder, workers=1)
-        model, metrics = conclude(finished, holdings)
-        metrics, cpu_s = timed(report, folder.path, finished, holdings, model, metrics)
+        finished = run_locally(Recipe(), partition, folder, workers=1)
+        model, metrics = results_from_rows(finished, partition)
+        metrics, cpu_s = timed(report, folder.path, finished, partition, model, metrics)
         kilobytes = (folder.path / "report.html").stat().st_size // 1000
     audit = metrics["audit"]
     column, accuracy = next(iter(audit["telling_columns"].items()))
@@ -46,7 +46,7 @@ def main():
 
     from fedids.report.tsne import tsne
 
-    rows = next(iter(holdings.sites.values())).fit
+    rows = next(iter(partition.sites.values())).training
     distinct = rows.distinct()
     points = model.rule.encoder.encode(rows.take(distinct[:: len(distinct) // 600][:600]))
     lines = []

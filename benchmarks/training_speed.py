@@ -31,7 +31,7 @@ from fedids import Recipe
 from fedids.data.site_data import derive_seed
 from fedids.data.sources import Sources
 from fedids.features.rows import Rows
-from fedids.simulation.partition import gather
+from fedids.simulation.partition import load_partition
 from fedids.simulation.run import run_locally
 from fedids.training.folder import RunFolder
 
@@ -78,26 +78,27 @@ def timed(work):
 
 def race(count):
     recipe = Recipe.load("fedavg").with_settings({"data.sites": count, "privacy": "none", "data.validation": 0})
-    holdings = gather(Sources("rt-iot2022"), recipe)
+    partition = load_partition(Sources("rt-iot2022"), recipe)
 
     def with_fedids():
         with tempfile.TemporaryDirectory() as scratch:
-            return run_locally(recipe, holdings, RunFolder(Path(scratch)))
+            return run_locally(recipe, partition, RunFolder(Path(scratch)))
 
     finished, ours_s = timed(with_fedids)
     setup, encoder = finished.setup, finished.setup.encoder(finished.state)
     sites = [
-        (torch.tensor(encoder.encode(data.fit)), torch.tensor(data.fit.labels)) for data in holdings.sites.values()
+        (torch.tensor(encoder.encode(data.training)), torch.tensor(data.training.labels))
+        for data in partition.sites.values()
     ]
     first_weights = setup.learner.initial_weights(derive_seed(recipe.seed, "weights"))["parameters"]
     tries = []
     for threads in sorted({1, cpu_count()}):
         torch.set_num_threads(threads)
-        tries.append(timed(lambda: with_pfl(recipe, sites, len(holdings.schema.classes), first_weights)))
+        tries.append(timed(lambda: with_pfl(recipe, sites, len(partition.schema.classes), first_weights)))
     network, theirs_s = min(tries, key=lambda result: result[1])
     ours_s = min(ours_s, timed(with_fedids)[1])
 
-    test = Rows.from_frame(holdings.test[0], holdings.schema)
+    test = Rows.from_frame(partition.test[0], partition.schema)
     features = encoder.encode(test)
     logits = (
         setup.learner.logits(setup.weights(finished.state), features),

@@ -67,8 +67,8 @@ def train(
     with needs_extra("train"):
         from fedids.data.sources import Sources
         from fedids.report.run import report_local_run
-        from fedids.simulation.partition import gather
-        from fedids.simulation.results import conclude
+        from fedids.simulation.partition import load_partition
+        from fedids.simulation.results import results_from_rows
         from fedids.simulation.run import history_of, run_locally
         from fedids.training.folder import RunFolder
         from fedids.training.offer import draw_willingness, make_offer
@@ -81,16 +81,16 @@ def train(
         folder.check_recipe(stored.history, recipe)
 
     types, menu = make_offer(contracts, recipe)
-    holdings = gather(Sources(data, test, label, benign, schema, exclude, coordinator_data), recipe, progress)
-    willingness = draw_willingness(types, list(holdings.sites), recipe.seed, willingness or {})
+    partition = load_partition(Sources(data, test, label, benign, schema, exclude, coordinator_data), recipe, progress)
+    willingness = draw_willingness(types, list(partition.sites), recipe.seed, willingness or {})
     if stored and folder.finished:
-        folder.check_same_run(stored.history, history_of(recipe, holdings, stored, menu, willingness, network))
+        folder.check_same_run(stored.history, history_of(recipe, partition, stored, menu, willingness, network))
         log.info("The run in %s had already finished; these are the scores that it ended with.", folder.path)
         return Run(folder.path, folder.metrics())
 
     finished = run_locally(
         recipe,
-        holdings,
+        partition,
         folder,
         stored=stored,
         menu=menu,
@@ -100,8 +100,8 @@ def train(
         workers=workers,
         progress=progress,
     )
-    model, metrics = conclude(finished, holdings)
-    metrics = report_local_run(folder.path, finished, holdings, model, metrics)
+    model, metrics = results_from_rows(finished, partition)
+    metrics = report_local_run(folder.path, finished, partition, model, metrics)
     folder.finish(finished.checkpoint.history, model.content, metrics)
     return Run(folder.path, metrics)
 

@@ -8,7 +8,7 @@ from samples import QUICK, traffic_table
 
 from fedids import Detector, FedidsError, Recipe
 from fedids.deploy import agent, authority
-from fedids.deploy.agent import Settings, Station, policy_of
+from fedids.deploy.agent import Agent, Settings, policy_of
 from fedids.deploy.installed import roll_back
 from fedids.deploy.kit import Kit
 from fedids.deploy.limits import Limits
@@ -31,22 +31,22 @@ class Bench:
     """A fleet whose sites come and go when a test says so."""
 
     def __init__(self, folder):
-        self.folder, self.stations, self.replies = folder, {}, []
+        self.folder, self.agents, self.replies = folder, {}, []
 
     def start(self, names, **settings):
         for name in names:
             kit = Kit.load(self.folder / "kits" / name, "site")
-            self.stations[name] = Station(kit, Settings(self.folder / f"{name}.csv", kit.path, **settings))
+            self.agents[name] = Agent(kit, Settings(self.folder / f"{name}.csv", kit.path, **settings))
 
     def stop(self, names):
         for name in names:
-            del self.stations[name]
+            del self.agents[name]
 
     def sites(self):
-        return list(self.stations)
+        return list(self.agents)
 
     def call(self, requests, timeout_s):
-        replies = {name: self.stations[name].answer("server", requests[name]) for name in requests}
+        replies = {name: self.agents[name].answer("server", requests[name]) for name in requests}
         self.replies += replies.values()
         return replies
 
@@ -282,4 +282,4 @@ def test_bad_site_settings_are_refused_at_the_start(bench):
     with pytest.raises(FedidsError, match="paillier or none"):
         policy_of(["plain"], 3)
     with pytest.raises(FedidsError, match="no file or folder"):
-        Station(Kit.load(bench.folder / "kits/a", "site"), Settings(bench.folder / "missing", bench.folder))
+        Agent(Kit.load(bench.folder / "kits/a", "site"), Settings(bench.folder / "missing", bench.folder))

@@ -13,7 +13,7 @@ from fedids import FedidsError, Recipe
 from fedids.data.agreement import agree_schema
 from fedids.data.known import KNOWN
 from fedids.data.sources import Sources, Table
-from fedids.simulation.partition import gather
+from fedids.simulation.partition import load_partition
 from fedids.traffic.flows import FLOW_COLUMNS
 
 TABLE = traffic_table(300)
@@ -22,11 +22,11 @@ FLAGS = TABLE.with_columns(label=pl.col("label") != "benign")
 
 
 def gathered(data, settings=None, **sources):
-    return gather(Sources(data, **sources), Recipe().with_settings(settings or {}))
+    return load_partition(Sources(data, **sources), Recipe().with_settings(settings or {}))
 
 
-def features(holdings):
-    return [column.name for column in holdings.schema.columns]
+def features(partition):
+    return [column.name for column in partition.schema.columns]
 
 
 def schema_file(folder, **changes):
@@ -56,9 +56,9 @@ def test_flows_labelled_in_a_frame_know_their_benign_rows(labels, attack):
 
 
 def test_a_column_that_only_some_sites_have_is_left_out():
-    holdings = gathered([TABLE, TABLE.with_columns(volts=pl.col("jitter") * 2)])
-    assert features(holdings) == FEATURES
-    assert holdings.left_out["volts"] == "not at every site"
+    partition = gathered([TABLE, TABLE.with_columns(volts=pl.col("jitter") * 2)])
+    assert features(partition) == FEATURES
+    assert partition.left_out["volts"] == "not at every site"
     with pytest.raises(FedidsError, match="lacks 2 of the 4"):
         gathered([TABLE, TABLE.drop("bytes", "jitter")])
 
@@ -66,9 +66,9 @@ def test_a_column_that_only_some_sites_have_is_left_out():
 def test_a_frames_columns_are_named_and_typed_as_a_files():
     frame = pd.DataFrame(TABLE.rename({"jitter": " BYTES "}).to_dict(as_series=False))
     frame["length"] = [timedelta(seconds=seconds) for seconds in TABLE["bytes"]]
-    holdings = gathered(frame)
-    assert features(holdings) == ["bytes", "packets", "BYTES.1", "proto", "length"]
-    assert holdings.test[0]["length"].to_list() == pytest.approx(holdings.test[0]["bytes"].to_list())
+    partition = gathered(frame)
+    assert features(partition) == ["bytes", "packets", "BYTES.1", "proto", "length"]
+    assert partition.test[0]["length"].to_list() == pytest.approx(partition.test[0]["bytes"].to_list())
 
 
 @pytest.mark.parametrize("cell", ["?", "offline"])
@@ -114,8 +114,8 @@ def test_a_mistake_in_or_beside_a_given_schema_is_named(tmp_path, changes, label
 
 def test_a_schemas_category_values_match_in_any_case(tmp_path):
     columns = [{"name": "proto", "kind": "category", "values": ["TCP", "tcp", "UDP"]}]
-    holdings = gathered(TABLE, schema=schema_file(tmp_path, columns=columns))
-    assert set(holdings.sites["site-01"].fit.codes.flat) == {0, 1}
+    partition = gathered(TABLE, schema=schema_file(tmp_path, columns=columns))
+    assert set(partition.sites["site-01"].training.codes.flat) == {0, 1}
 
 
 def test_requests_that_cannot_be_met_are_refused(tmp_path):

@@ -147,7 +147,7 @@ def test_a_site_whose_update_is_not_finite_abstains_and_is_named(tmp_path, monke
 
     def poisoned(self, state, site, seed):
         arrays = contribute(self, state, site, seed)
-        return {**arrays, "parameters": arrays["parameters"] * np.inf} if len(site.fit) < 100 else arrays
+        return {**arrays, "parameters": arrays["parameters"] * np.inf} if len(site.training) < 100 else arrays
 
     monkeypatch.setattr(TrainStep, "contribute", poisoned)
     with caplog.at_level(logging.WARNING):

@@ -120,14 +120,14 @@ def site(
 ) -> None:
     """Run a site: take part in the fleet's runs, and keep the model that each ends with."""
     with needs_extra("fleet"):
-        from fedids.deploy.agent import Settings, Station, policy_of
+        from fedids.deploy.agent import Agent, Settings, policy_of
         from fedids.deploy.limits import Limits
 
     if not math.isfinite(willingness or 0):
         raise FedidsError(f"The willingness is {willingness}. Give a number from 0 up.")
     policy, limits = policy_of(allow or [], min_sites), Limits.of(options.parse_pairs(limit))
     settings = Settings(data, out or kit, policy, limits, exclude, willingness, calibrate, flagged, device)
-    _keep_running(kit, "site", lambda loaded: Station(loaded, settings).serve())
+    _keep_running(kit, "site", lambda loaded: Agent(loaded, settings).serve())
 
 
 @app.command()

@@ -11,22 +11,22 @@ from fedids.data.splits import hold_out
 from fedids.features.encoder import Encoder
 from fedids.features.rows import Rows
 
-Part = Literal["fit", "held", "test"]
+Part = Literal["training", "validation", "test"]
 
 
 @dataclass(frozen=True)
 class SiteData:
-    """`fit` rows train, `held` rows validate and set thresholds, and `test` rows are only ever scored."""
+    """`training` rows train, `validation` rows validate and set thresholds, and `test` rows are only ever scored."""
 
-    fit: Rows
-    held: Rows
+    training: Rows
+    validation: Rows
     test: Rows
     _encoded: dict[Part, tuple[bytes, NDArray[np.float32]]] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
-    def part(cls, rows: Rows, validation: float, seed: int, *, by_time: bool, test: Rows | None = None) -> Self:
-        fit, held = split_off(rows.labels, validation, seed, by_time=by_time)
-        return cls(rows.take(fit), rows.take(held), rows.take(slice(0)) if test is None else test)
+    def part(cls, rows: Rows, share: float, seed: int, *, by_time: bool, test: Rows | None = None) -> Self:
+        training, validation = split_off(rows.labels, share, seed, by_time=by_time)
+        return cls(rows.take(training), rows.take(validation), rows.take(slice(0)) if test is None else test)
 
     def features(self, part: Part, encoder: Encoder) -> NDArray[np.float32]:
         """A part's rows as features, encoded once for as long as the encoder stays the same."""
@@ -37,7 +37,7 @@ class SiteData:
 
     def digest(self) -> bytes:
         digest = hashlib.sha256()
-        for rows in (self.fit, self.held, self.test):
+        for rows in (self.training, self.validation, self.test):
             for array in (rows.numbers, rows.codes, rows.labels):
                 digest.update(array.tobytes())
         return digest.digest()

@@ -13,10 +13,10 @@ from fedids.tables.infer import find_column
 DEFAULT_SITES = 10
 MAX_SITES_BY_COLUMN = 1000
 
-Rows = NDArray[np.int64]
+Positions = NDArray[np.int64]
 
 
-def hold_out(labels: NDArray[np.integer], share: float, seed: int) -> tuple[Rows, Rows]:
+def hold_out(labels: NDArray[np.integer], share: float, seed: int) -> tuple[Positions, Positions]:
     """Kept and held rows, each in table order. Every class, and -1 for no label, gives its share and keeps a row."""
     random = np.random.default_rng([seed, 0])
     held = np.zeros(len(labels), dtype=bool)
@@ -28,7 +28,7 @@ def hold_out(labels: NDArray[np.integer], share: float, seed: int) -> tuple[Rows
 
 def split_rows(
     frame: pl.DataFrame, labels: NDArray[np.integer], split: str, sites: int | None, seed: int
-) -> dict[str, Rows]:
+) -> dict[str, Positions]:
     """Each site's rows, in table order, for `iid`, `dirichlet:ALPHA` or `by:COLUMN`. No site is empty."""
     kind, _, argument = split.partition(":")
     kind = key(kind)
@@ -51,13 +51,13 @@ def split_rows(
     return {f"site-{site:0{digits}}": rows for site, rows in enumerate(_groups(owners), 1)}
 
 
-def _groups(values: NDArray[np.integer]) -> list[Rows]:
+def _groups(values: NDArray[np.integer]) -> list[Positions]:
     """The rows of each distinct value, lowest value first."""
     order = np.argsort(values, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(values[order])) + 1)
 
 
-def _shuffled_classes(labels: NDArray[np.integer], random: np.random.Generator) -> list[Rows]:
+def _shuffled_classes(labels: NDArray[np.integer], random: np.random.Generator) -> list[Positions]:
     return [random.permutation(rows) for rows in _groups(labels)]
 
 
@@ -73,7 +73,7 @@ def _alpha(text: str) -> float:
     return alpha
 
 
-def _dirichlet(labels: NDArray[np.integer], sites: int, alpha: float, random: np.random.Generator) -> Rows:
+def _dirichlet(labels: NDArray[np.integer], sites: int, alpha: float, random: np.random.Generator) -> Positions:
     owners = np.empty(len(labels), dtype=np.int64)
     for rows in _shuffled_classes(labels, random):
         counts = random.multinomial(len(rows), random.dirichlet(np.full(sites, alpha)))
@@ -87,7 +87,7 @@ def _dirichlet(labels: NDArray[np.integer], sites: int, alpha: float, random: np
     return owners
 
 
-def _by_column(column: pl.Series, sites: int | None) -> dict[str, Rows]:
+def _by_column(column: pl.Series, sites: int | None) -> dict[str, Positions]:
     values = to_names(column).fill_null("(missing)")
     spellings = values.unique().sort()
     if len(spellings) > MAX_SITES_BY_COLUMN:

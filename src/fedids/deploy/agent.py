@@ -15,7 +15,7 @@ from fedids.deploy.connectivity import LogOnChange, probe, tls_context
 from fedids.deploy.installed import in_use, install
 from fedids.deploy.kit import KEYS, SERVER, Kit
 from fedids.deploy.limits import Limits
-from fedids.deploy.results import conclude
+from fedids.deploy.results import results_from_totals
 from fedids.deploy.rows import pack_rows, unpack_rows
 from fedids.deploy.transport import Transport
 from fedids.detection.calibration import Flagged
@@ -65,7 +65,7 @@ def policy_of(allowed: Sequence[str], minimum: int) -> Policy:
         return Policy.model_validate({"modes": modes, "min_contributors": minimum})
 
 
-class Station:
+class Agent:
     """A site with its files."""
 
     def __init__(self, kit: Kit, settings: Settings) -> None:
@@ -119,7 +119,7 @@ class Station:
             self._unpin()
             write_atomically(pinned, content, secret=True)
         data = unpack_rows(pinned.read_bytes())
-        log.info("Run %.8s: %s rows to learn from.", plan.run, f"{len(data.fit) + len(data.held):,}")
+        log.info("Run %.8s: %s rows to learn from.", plan.run, f"{len(data.training) + len(data.validation):,}")
         if plan.menu and self._settings.willingness is None:
             log.warning("The run offers contracts. To accept one, start this site with --willingness.")
         return data
@@ -153,7 +153,7 @@ class Station:
         out, plan = self._settings.out, setup.plan
         folder = RunFolder(out / "runs" / plan.run)
         if not folder.finished:
-            model, metrics = conclude(setup, state)
+            model, metrics = results_from_totals(setup, state)
             log.info("Run %.8s has ended. This site's copy goes to %s.", plan.run, folder.path)
             if adopted := self._adopt(model, folder.path):
                 install(out, adopted.content)

@@ -76,7 +76,7 @@ class Server:
             raise FedidsError("The fleet's Paillier key was replaced, so the run's totals are lost. Start a new run.")
         log.info("Run %.8s: %d of %d steps are done.", status.run, checkpoint.step, len(coordinator.steps))
         self._update(status, step=checkpoint.step, steps=len(coordinator.steps))
-        self._gather(status)
+        self._await_sites(status)
         for checkpoint in coordinator.run(checkpoint):  # noqa: B020
             checkpoint.save(self._file(status.run, CHECKPOINT_FILE))
             record, self._pause_s = checkpoint.history.records[-1], 1.0
@@ -89,7 +89,7 @@ class Server:
         self._update(status, state="finished", note="")
         log.info("Run %.8s is finished.", status.run)
 
-    def _gather(self, status: RunStatus) -> None:
+    def _await_sites(self, status: RunStatus) -> None:
         """Give sites that are starting or reconnecting a moment, so that they do not miss a step."""
         silence_s = self._kit.config.silence_s
         ends = time.monotonic() + silence_s

@@ -16,7 +16,7 @@ from fedids.data.sources import Sources, Table
 from fedids.deploy.admin import Admin
 from fedids.deploy.kit import Kit
 from fedids.deploy.orders import Order, Request
-from fedids.deploy.results import conclude
+from fedids.deploy.results import results_from_totals
 from fedids.deploy.rows import pack_rows
 from fedids.detection.detector import Detector
 from fedids.detection.metrics import Metrics
@@ -135,7 +135,7 @@ def _bring_back(folder: RunFolder, content: bytes, test: Path | None) -> Metrics
     if plan.blind:
         log.info("Under Paillier only the sites see the model and its scores: each has them in its runs/%s.", plan.run)
     else:
-        model, metrics = conclude(Setup(plan), checkpoint.state)
+        model, metrics = results_from_totals(Setup(plan), checkpoint.state)
         if test is not None:
             metrics |= Detector(model).evaluate(test)
     metrics = report_totals(folder.path, plan, metrics | attendance_of(checkpoint))

@@ -19,14 +19,14 @@ from pydantic import ValidationError
 from fedids.data.sources import Sources
 from fedids.errors import FedidsError
 from fedids.experiments.comparison import Comparison, Result
-from fedids.experiments.jobs import BASELINES, FEDERATED, Job, Scored, baselines_of, kept_logs, rows_hash
+from fedids.experiments.jobs import BASELINES, FEDERATED, Job, Scored, kept_logs, reference_jobs, rows_hash
 from fedids.experiments.page import FILES, write_comparison
 from fedids.features.rows import Rows
 from fedids.files import File, write_atomically
 from fedids.progress import Progress
 from fedids.report.audit.leakage import telling_columns
 from fedids.report.audit.overlap import training_rows, unseen_test
-from fedids.simulation.partition import Holdings, gather
+from fedids.simulation.partition import Partition, load_partition
 from fedids.training.offer import draw_willingness, make_offer
 from fedids.training.recipe import SHORTHANDS, Recipe, resolve_recipe
 
@@ -146,9 +146,9 @@ class _Planner:
         for done, (seed, name) in enumerate(pairs):
             federated = self._federated(variants[name].with_settings({"seed": seed}))
             if not done:
-                self._begin(federated.holdings)
-            truth = _truth_hash(federated.holdings)
-            baselines, notes = baselines_of(federated, self.baselines)
+                self._begin(federated.partition)
+            truth = _truth_hash(federated.partition)
+            baselines, notes = reference_jobs(federated, self.baselines)
             self.notes |= dict.fromkeys(notes)
             for position, job in enumerate([federated, *baselines]):
                 if self.progress:
@@ -160,33 +160,33 @@ class _Planner:
                     started.add(path)
                     yield job, path
 
-    def _begin(self, holdings: Holdings) -> None:
+    def _begin(self, partition: Partition) -> None:
         """Earlier results are discarded only now, when the data has proved readable."""
         if self.overwrite:
             for path in list(self.store.glob(f"*{_SUFFIX}")):
                 path.unlink()
-        test = Rows.concatenate([Rows.from_frame(frame, holdings.schema) for frame in holdings.test])
-        self.hashes, self.columns = holdings.hashes, telling_columns(training_rows(holdings), test, holdings.schema)
+        test = Rows.concatenate([Rows.from_frame(frame, partition.schema) for frame in partition.test])
+        self.hashes, self.columns = partition.hashes, telling_columns(training_rows(partition), test, partition.schema)
 
     def _federated(self, recipe: Recipe) -> Job:
         types, menu = make_offer(self.contracts, recipe)
         with kept_logs() as records:
             _check_no_pipes(self.sources, self.progress)
-            holdings = gather(self.sources, recipe, self.progress)
+            partition = load_partition(self.sources, recipe, self.progress)
         for record in records:
             if record.getMessage() not in self._said:
                 self._said.add(record.getMessage())
                 log.log(record.levelno, "%s", record.getMessage())
-        if not sum(frame.height for frame in holdings.test):
+        if not sum(frame.height for frame in partition.test):
             raise FedidsError("There are no test rows to compare on. Give --test, or set data.test above 0.")
-        willingness = draw_willingness(types, list(holdings.sites), recipe.seed, self.willingness)
-        return Job(FEDERATED, recipe, holdings, unseen_test(holdings), self.device, menu, willingness)
+        willingness = draw_willingness(types, list(partition.sites), recipe.seed, self.willingness)
+        return Job(FEDERATED, recipe, partition, unseen_test(partition), self.device, menu, willingness)
 
 
-def _truth_hash(holdings: Holdings) -> str:
+def _truth_hash(partition: Partition) -> str:
     """Equal for variants whose scores can be compared, even if they chose other columns."""
-    labels = cs.by_name(holdings.schema.label or [], require_all=False)
-    return rows_hash([frame.select(labels, pl.row_index("")) for frame in holdings.test])
+    labels = cs.by_name(partition.schema.label or [], require_all=False)
+    return rows_hash([frame.select(labels, pl.row_index("")) for frame in partition.test])
 
 
 def _run_all(jobs: Iterable[tuple[Job, Path]], workers: int) -> None:

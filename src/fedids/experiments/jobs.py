@@ -22,8 +22,8 @@ from fedids.detection.model import Model
 from fedids.errors import FedidsError
 from fedids.features.rows import Rows
 from fedids.report.audit.overlap import parties
-from fedids.simulation.partition import Holdings
-from fedids.simulation.results import conclude
+from fedids.simulation.partition import Partition
+from fedids.simulation.results import results_from_rows
 from fedids.simulation.run import run_locally
 from fedids.training.folder import RunFolder
 from fedids.training.plan import Items
@@ -51,7 +51,7 @@ class Job:
 
     training: str
     recipe: Recipe
-    holdings: Holdings
+    partition: Partition
     unseen: list[pl.DataFrame]
     device: str = "cpu"
     menu: Items = ()
@@ -63,9 +63,9 @@ class Job:
         settings: tuple[Any, ...] = (self.recipe, self.device, self.menu, sorted(self.willingness.items()))
         if self.training in CLASSICAL:
             settings = (self.recipe.features, self.recipe.seed, version("scikit-learn"))
-        tests = rows_hash(self.holdings.test), rows_hash(self.unseen)
-        facts = (version("fedids"), self.training, settings, self.holdings.schema, tests)
-        return hashlib.sha256(repr(facts).encode() + self.holdings.digest()).hexdigest()[:32]
+        tests = rows_hash(self.partition.test), rows_hash(self.unseen)
+        facts = (version("fedids"), self.training, settings, self.partition.schema, tests)
+        return hashlib.sha256(repr(facts).encode() + self.partition.digest()).hexdigest()[:32]
 
     def run(self) -> Scored:
         started = time.process_time()
@@ -78,7 +78,7 @@ class Job:
         with TemporaryDirectory() as scratch:
             finished = run_locally(
                 self.recipe,
-                self.holdings,
+                self.partition,
                 RunFolder(Path(scratch)),
                 menu=self.menu,
                 willingness=self.willingness,
@@ -86,55 +86,59 @@ class Job:
                 workers=1,
             )
         try:
-            model, metrics = conclude(finished, self.holdings)
+            model, metrics = results_from_rows(finished, self.partition)
         except FedidsError as error:
             return Scored(error=str(error))
         unseen = evaluate_frames(model, self.unseen, model.schema.label)
-        own = {name: _own_accuracy(model, data) for name, data in self.holdings.sites.items()}
+        own = {name: _own_accuracy(model, data) for name, data in self.partition.sites.items()}
         return Scored(metrics={**metrics, "audit": {"unseen": unseen}}, own=own)
 
     def _fit_classical(self) -> Scored:
         from fedids.experiments.classical import Classical  # scikit-learn takes a second to import
 
-        schema, rows = self.holdings.schema, _labelled_rows(self.holdings)
+        schema, rows = self.partition.schema, _labelled_rows(self.partition)
         fitted = Classical.fit(self.training, rows, schema, self.recipe.features, self.recipe.seed)
         test, unseen = (
-            score_frames(schema, fitted.classify, frames, schema.label) for frames in (self.holdings.test, self.unseen)
+            score_frames(schema, fitted.classify, frames, schema.label) for frames in (self.partition.test, self.unseen)
         )
         return Scored(metrics={**test, "audit": {"unseen": unseen}})
 
 
-def baselines_of(federated: Job, wanted: Sequence[str]) -> tuple[list[Job], list[str]]:
+def reference_jobs(federated: Job, wanted: Sequence[str]) -> tuple[list[Job], list[str]]:
     """The baselines on a federated run's own rows, and a sentence for each that does not apply."""
-    holdings, recipe = federated.holdings, federated.recipe
+    partition, recipe = federated.partition, federated.recipe
     # All modes give the same model, and a baseline has nobody to pay or to be late for.
     plain = recipe.with_settings({"privacy": "none", "deadline_s": 1e9})
     base = replace(federated, recipe=plain, menu=(), willingness={})
-    classes = set(_labelled_rows(holdings).labels)
+    classes = set(_labelled_rows(partition).labels)
     jobs, notes = [], []
     if POOLED in wanted:
         # Where sites take a fixed number of steps, the one site takes them all, so that both sides do the same work.
-        same_work = plain.with_settings({"training.steps": recipe.training.steps * len(holdings.sites)})
-        pool = _pool(list(holdings.sites.values()))
-        jobs.append(replace(base, training=POOLED, recipe=same_work, holdings=replace(holdings, sites={POOLED: pool})))
+        same_work = plain.with_settings({"training.steps": recipe.training.steps * len(partition.sites)})
+        pool = _pool(list(partition.sites.values()))
+        jobs.append(
+            replace(base, training=POOLED, recipe=same_work, partition=replace(partition, sites={POOLED: pool}))
+        )
     if ALONE in wanted:
         able = {
             name: data
-            for name, data in holdings.sites.items()
-            if (recipe.training.needs_labels if (data.fit.labels >= 0).any() else recipe.novelty)
+            for name, data in partition.sites.items()
+            if (recipe.training.needs_labels if (data.training.labels >= 0).any() else recipe.novelty)
         }
         by_itself = replace(base, training=ALONE, recipe=plain.with_settings({"coordinator": None}))
         for name, data in able.items():
-            jobs.append(replace(by_itself, site=name, holdings=replace(holdings, sites={name: data}, coordinator=None)))
-        if unable := len(holdings.sites) - len(able):
+            jobs.append(
+                replace(by_itself, site=name, partition=replace(partition, sites={name: data}, coordinator=None))
+            )
+        if unable := len(partition.sites) - len(able):
             notes.append(
-                f"{unable} of the {len(holdings.sites)} sites are not run alone, "
+                f"{unable} of the {len(partition.sites)} sites are not run alone, "
                 f"since {recipe.base} gives no detector without labels to train on."
             )
-        if holdings.coordinator:
-            nothing = holdings.coordinator.fit.take(slice(0))
-            no_sites = replace(holdings, sites={"nobody": SiteData(nothing, nothing, nothing)})
-            jobs.append(replace(base, training=LABELS_ALONE, holdings=no_sites))
+        if partition.coordinator:
+            nothing = partition.coordinator.training.take(slice(0))
+            no_sites = replace(partition, sites={"nobody": SiteData(nothing, nothing, nothing)})
+            jobs.append(replace(base, training=LABELS_ALONE, partition=no_sites))
     classical = [name for name in CLASSICAL if name in wanted]
     if len(classes) > 1:
         jobs += [replace(base, training=name) for name in classical]
@@ -163,16 +167,18 @@ def kept_logs() -> Iterator[list[logging.LogRecord]]:
 
 
 def _pool(sites: Sequence[SiteData]) -> SiteData:
-    return SiteData(*(Rows.concatenate([getattr(data, part) for data in sites]) for part in ("fit", "held", "test")))
+    return SiteData(
+        *(Rows.concatenate([getattr(data, part) for data in sites]) for part in ("training", "validation", "test"))
+    )
 
 
-def _labelled_rows(holdings: Holdings) -> Rows:
-    return Rows.concatenate([data.fit.take(data.fit.labels >= 0) for data in parties(holdings)])
+def _labelled_rows(partition: Partition) -> Rows:
+    return Rows.concatenate([data.training.take(data.training.labels >= 0) for data in parties(partition)])
 
 
 def _own_accuracy(model: Model, data: SiteData) -> float | None:
-    """On the site's test rows; where one table was split among sites, it has only its held rows."""
-    rows = data.test if len(data.test) else data.held
+    """On the site's test rows; where one table was split among sites, it has only its validation rows."""
+    rows = data.test if len(data.test) else data.validation
     rows = rows.take(rows.labels >= 0)
     if not len(rows):
         return None

@@ -50,7 +50,7 @@ class Encoder:
         return np.clip(features, -CLIP, CLIP, out=features)
 
     def decode(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
-        """The number columns of `features` in their own units again. A dropped column has its centre."""
+        """The number columns of `features` in their own units again. A dropped column has the value of `center`."""
         columns = len(self.schema.numbers)
         scale = np.where(self.scale == 0, np.inf, self.scale)
         numbers = (features / scale + self.center)[..., :columns].astype(np.float32)

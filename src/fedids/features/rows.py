@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fedids.tables.schema import Schema
 
 UNLABELLED = -1
-UNSEEN = -2
+OUTSIDE_SCHEMA = -2
 """A label outside the schema: the row is neither trained on nor taken for normal."""
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -37,7 +37,7 @@ class Rows:
         labels = np.full(frame.height, UNLABELLED)
         if schema.label is not None and schema.label in frame.columns:
             names = frame[schema.label]
-            labels = np.where(names.is_null().to_numpy(), labels, _positions(names, schema.classes, UNSEEN))
+            labels = np.where(names.is_null().to_numpy(), labels, _positions(names, schema.classes, OUTSIDE_SCHEMA))
         return cls(numbers, codes, labels)
 
     @classmethod

@@ -112,8 +112,8 @@ class Site:
 
     def _take_contract(self, plan: Plan, data: SiteData) -> tuple[int | None, SiteData]:
         """The best item that the site can fulfil, and its rows cut down to those contracted for."""
-        terms, usable = plan.recipe.contracts, data.fit.distinct()
-        labelled = usable[data.fit.labels[usable] >= 0]
+        terms, usable = plan.recipe.contracts, data.training.distinct()
+        labelled = usable[data.training.labels[usable] >= 0]
         if plan.recipe.training.needs_labels and len(labelled):
             usable = labelled
         menu = Menu(*np.array(plan.menu).T)
@@ -121,7 +121,7 @@ class Site:
         if item is None:
             return None, data
         order = np.random.default_rng(derive_seed(plan.recipe.seed, self.keys.name, "contract")).permutation(usable)
-        return item, replace(data, fit=data.fit.take(np.sort(order[: terms.rows(menu.data[item])])))
+        return item, replace(data, training=data.training.take(np.sort(order[: terms.rows(menu.data[item])])))
 
     def _state(self, part: _Part, task: Task, number: int) -> State | None:
         """The state before step `number`, or None if the task lacks totals that this site has not seen."""

@@ -19,7 +19,7 @@ from fedids.report.audit.overlap import is_unseen, training_rows
 from fedids.report.embedding import Embedding, embedding_of
 from fedids.report.figures import Scores
 from fedids.report.tsne import Matrix
-from fedids.simulation.partition import Holdings
+from fedids.simulation.partition import Partition
 from fedids.simulation.run import Finished
 from fedids.tables.labels import is_benign_class
 
@@ -34,9 +34,9 @@ class Inspection:
     test: Rows
 
     @classmethod
-    def of(cls, model: Model, holdings: Holdings) -> Self:
-        frame = pl.concat(holdings.test, how="diagonal")
-        return cls(model, training_rows(holdings), frame, Rows.from_frame(frame, model.schema))
+    def of(cls, model: Model, partition: Partition) -> Self:
+        frame = pl.concat(partition.test, how="diagonal")
+        return cls(model, training_rows(partition), frame, Rows.from_frame(frame, model.schema))
 
     def audit(self, metrics: Metrics) -> Metrics:
         schema, classes = self.model.schema, self._verdicts.classes[self._unseen]

@@ -11,16 +11,16 @@ from fedids.report.audit.checks import audit_of, check_results
 from fedids.report.figures import class_table, detection_chart, flagged_chart, learning_charts
 from fedids.report.inspection import Inspection
 from fedids.report.pages import write_page
-from fedids.simulation.partition import Holdings
+from fedids.simulation.partition import Partition
 from fedids.simulation.run import Finished
 from fedids.training.plan import Plan
 
 _Z = 1.96
 
 
-def report_local_run(folder: Path, finished: Finished, holdings: Holdings, model: Model, metrics: Metrics) -> Metrics:
+def report_local_run(folder: Path, finished: Finished, partition: Partition, model: Model, metrics: Metrics) -> Metrics:
     """Write the report of a run whose rows are at hand, and return its metrics with the audit added."""
-    inspection = Inspection.of(model, holdings)
+    inspection = Inspection.of(model, partition)
     metrics = {**metrics, "audit": inspection.audit(metrics)}
     scores = inspection.scores()
     detection = detection_chart(scores)

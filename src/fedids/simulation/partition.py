@@ -16,7 +16,7 @@ from fedids.data.sources import Sources, Table, hashes_of
 from fedids.data.splits import split_rows
 from fedids.detection.bursts import without_bursts
 from fedids.errors import FedidsError
-from fedids.features.rows import UNSEEN, Rows
+from fedids.features.rows import OUTSIDE_SCHEMA, Rows
 from fedids.features.sets import FLOW_FEATURES, feature_set
 from fedids.progress import Progress
 from fedids.tables.schema import Schema
@@ -30,7 +30,7 @@ _FEW_FLOWS = 100
 
 
 @dataclass(frozen=True)
-class Holdings:
+class Partition:
     """`test` holds conformed frames: the test file, or what was held out of each input."""
 
     schema: Schema
@@ -47,7 +47,7 @@ class Holdings:
         return digest.digest()
 
 
-def gather(sources: Sources, recipe: Recipe, progress: Progress | None = None) -> Holdings:
+def load_partition(sources: Sources, recipe: Recipe, progress: Progress | None = None) -> Partition:
     """Read the inputs, set the test rows aside, agree the schema on the rest, and deal them out."""
     inputs, test_input = sources.locate(progress)
     are_sites = len(inputs) > 1 or isinstance(sources.data, Mapping)
@@ -66,16 +66,16 @@ def gather(sources: Sources, recipe: Recipe, progress: Progress | None = None) -
     schema, left_out = _agree([kept for kept, _ in parts.values()] + own, label, sources, recipe)
 
     sites, coordinator = _deal(parts, own, schema, recipe, are_sites=are_sites)
-    tests = [table.conformed(schema) for table in given_test or [held for _, held in parts.values()]]
-    holdings = Holdings(schema, sites, coordinator, tests, left_out, hashes)
-    _announce(holdings)
-    return holdings
+    tests = [table.conformed(schema) for table in given_test or [test for _, test in parts.values()]]
+    partition = Partition(schema, sites, coordinator, tests, left_out, hashes)
+    _announce(partition)
+    return partition
 
 
 def own_data(name: str, table: Table, schema: Schema, recipe: Recipe) -> SiteData:
     """A deployed site's rows, parted just as a run on one machine parts a site's file."""
-    kept, held = _part(table, schema.label, recipe.data.test, recipe)
-    return _site_data(name, _rows(kept, schema), _rows(held, schema), schema, recipe)
+    kept, test = _part(table, schema.label, recipe.data.test, recipe)
+    return _site_data(name, _rows(kept, schema), _rows(test, schema), schema, recipe)
 
 
 def coordinator_data(table: Table | None, schema: Schema, recipe: Recipe) -> SiteData | None:
@@ -100,7 +100,7 @@ def _deal(
 ) -> tuple[dict[str, SiteData], SiteData | None]:
     """The rows of each site and of the coordinator. Inputs that are sites keep their own test rows."""
     rows = {name: _rows(kept, schema) for name, (kept, _) in parts.items()}
-    tests = {name: _rows(held, schema) for name, (_, held) in parts.items() if are_sites}
+    tests = {name: _rows(test, schema) for name, (_, test) in parts.items() if are_sites}
     if not are_sites:
         [(name, (kept, _))] = parts.items()
         shares = split_rows(kept.frame, rows[name].labels, recipe.data.split, recipe.data.sites, recipe.seed)
@@ -120,14 +120,14 @@ def _check_one_kind(tables: list[Table]) -> None:
 
 def _part(table: Table, label: str | None, test_share: float, recipe: Recipe) -> tuple[Table, Table]:
     """Training and test rows."""
-    kept, held = table.hold_out(label, test_share, recipe.seed)
+    kept, test = table.hold_out(label, test_share, recipe.seed)
     if recipe.data.fraction < 1:
         used, _ = Table(table.source, table.frame[kept]).hold_out(label, 1 - recipe.data.fraction, recipe.seed)
         kept = kept[used]
     training = table.frame[kept]
     if table.flows and recipe.novelty and recipe.trim:
         training = without_bursts(training, label, table.source, FLOW_FEATURES)
-    return Table(table.source, training), Table(table.source, table.frame[held])
+    return Table(table.source, training), Table(table.source, table.frame[test])
 
 
 def _rows(table: Table, schema: Schema) -> Rows:
@@ -135,8 +135,8 @@ def _rows(table: Table, schema: Schema) -> Rows:
 
 
 def _site_data(name: str, rows: Rows, test: Rows | None, schema: Schema, recipe: Recipe) -> SiteData:
-    if unseen := np.count_nonzero(rows.labels == UNSEEN):
-        log.warning("%s: %s rows have a label that is not in the schema, and train nothing.", name, f"{unseen:,}")
+    if outside := np.count_nonzero(rows.labels == OUTSIDE_SCHEMA):
+        log.warning("%s: %s rows have a label that is not in the schema, and train nothing.", name, f"{outside:,}")
     if feature_set(schema).is_traffic and len(rows) < _FEW_FLOWS:
         log.warning("%s has only %d flows to learn from, so its normal traffic may be flagged.", name, len(rows))
     return SiteData.part(
@@ -172,14 +172,14 @@ def _move_to_coordinator(sites: Mapping[str, Rows], recipe: Recipe) -> tuple[dic
     return kept, pooled.take(moved)
 
 
-def _announce(holdings: Holdings) -> None:
-    sites = holdings.sites.values()
-    labelled = sum(bool((data.fit.labels >= 0).any()) for data in sites)
-    rows = sum(len(data.fit) + len(data.held) for data in sites)
-    if not rows and not holdings.coordinator:
+def _announce(partition: Partition) -> None:
+    sites = partition.sites.values()
+    labelled = sum(bool((data.training.labels >= 0).any()) for data in sites)
+    rows = sum(len(data.training) + len(data.validation) for data in sites)
+    if not rows and not partition.coordinator:
         raise FedidsError("The inputs hold no rows to train on.")
     places = [f"at {'all' if labelled == len(sites) else labelled} of the sites"] if labelled else []
-    places += ["at the coordinator" + ("" if labelled else " only")] if holdings.coordinator else []
+    places += ["at the coordinator" + ("" if labelled else " only")] if partition.coordinator else []
     situation = (
         f"Labels are {' and '.join(places)}" if places else "There are no labels, so the run learns what is normal"
     )

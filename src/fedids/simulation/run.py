@@ -20,7 +20,7 @@ from fedids.privacy.keys import Roster, SiteKeys, issue_keys
 from fedids.privacy.policy import Policy
 from fedids.progress import Progress
 from fedids.simulation.fleet import LocalFleet
-from fedids.simulation.partition import Holdings
+from fedids.simulation.partition import Partition
 from fedids.threads import one_thread
 from fedids.training.folder import CHECKPOINT_FILE, RunFolder
 from fedids.training.plan import Items, Plan, Setup
@@ -40,7 +40,7 @@ class Finished:
 
 def run_locally(
     recipe: Recipe,
-    holdings: Holdings,
+    partition: Partition,
     folder: RunFolder,
     *,
     stored: Checkpoint | None = None,
@@ -53,9 +53,9 @@ def run_locally(
 ) -> Finished:
     """Go on from a stored checkpoint, or else start afresh, in place of whatever run the folder held."""
     willingness = willingness or {}
-    history = history_of(recipe, holdings, stored, menu, willingness, network)
+    history = history_of(recipe, partition, stored, menu, willingness, network)
     plan, checkpoint = history.plan, Checkpoint(history)
-    setup = Setup(plan, device, network, holdings.coordinator)
+    setup = Setup(plan, device, network, partition.coordinator)
     _check_writable(folder.path)
     if stored:
         folder.check_same_run(stored.history, history)
@@ -66,7 +66,7 @@ def run_locally(
             _ = setup.learner  # a missing GPU or a faulty network must not cost the run that is there
         folder.clear()
 
-    roster, keys = _keys(folder.site_secrets, list(holdings.sites), plan, resume=bool(stored))
+    roster, keys = _keys(folder.site_secrets, list(partition.sites), plan, resume=bool(stored))
     policy = Policy(modes=(recipe.privacy,), min_contributors=1)
     copies: list[State] = []  # filled by the sites that live in this process
     sites = {
@@ -81,7 +81,7 @@ def run_locally(
             device=device,
             network=network,
         )
-        for position, (name, data) in enumerate(holdings.sites.items())
+        for position, (name, data) in enumerate(partition.sites.items())
     }
     handlers = {name: site.handle for name, site in sites.items()}
     with one_thread, LocalFleet(handlers, workers, warm_up=lambda: Setup(plan, device, network).learner) as fleet:
@@ -97,15 +97,15 @@ def run_locally(
 
 def history_of(
     recipe: Recipe,
-    holdings: Holdings,
+    partition: Partition,
     stored: Checkpoint | None,
     menu: Items,
     willingness: Mapping[str, float],
     network: NetworkFactory | None,
 ) -> History:
     """What a run is asked to be, before its first step. It keeps the id of a stored one, to be compared with it."""
-    plan = Plan(stored.history.plan.run if stored else secrets.token_hex(16), recipe, holdings.schema, menu)
-    inputs = hashlib.sha256(holdings.digest() + repr((sorted(willingness.items()), bool(network))).encode())
+    plan = Plan(stored.history.plan.run if stored else secrets.token_hex(16), recipe, partition.schema, menu)
+    inputs = hashlib.sha256(partition.digest() + repr((sorted(willingness.items()), bool(network))).encode())
     return History(plan, inputs.hexdigest())
 
 

@@ -10,7 +10,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from fedids.errors import FedidsError
 from fedids.models.neural.choice import make_learner
-from fedids.models.neural.local_training import Spell
+from fedids.models.neural.local_training import LocalTraining
 from fedids.models.neural.networks import build_network
 from fedids.models.neural.objectives import views
 from fedids.models.neural.settings import NetworkSettings, Training
@@ -35,7 +35,7 @@ def test_training_matches_a_plain_pytorch_loop(network, settings):
     training = Training(rate=0.1, batch=50, epochs=5, **settings)
     learner = make_learner(network, 6, 3)
     weights = learner.initial_weights(0)
-    trained = learner.train(weights, FEATURES, LABELS, Spell(training, seed=0, rate_scale=0.5))
+    trained = learner.train(weights, FEATURES, LABELS, LocalTraining(training, seed=0, rate_scale=0.5))
 
     plain = build_network(network, 6, 3)
     start, labels = torch.tensor(weights["parameters"]), torch.tensor(LABELS)
@@ -64,7 +64,7 @@ def test_written_out_gradient_matches_autograd_under_dropout():
     settings = NetworkSettings(hidden=(9, 8, 7), dropout=0.3)
     learner = make_learner(settings, 6, 3)
     weights = learner.initial_weights(0)
-    trained = learner.train(weights, FEATURES, LABELS, Spell(Training(rate=1), seed=0))
+    trained = learner.train(weights, FEATURES, LABELS, LocalTraining(Training(rate=1), seed=0))
 
     plain, random = build_network(settings, 6, 3), np.random.default_rng(0)
     vector_to_parameters(torch.tensor(weights["parameters"]), plain.parameters())
@@ -81,9 +81,9 @@ def test_written_out_gradient_matches_autograd_under_dropout():
 
 
 def test_the_mlp_trains_alike_in_numpy_and_in_pytorch():
-    spell = Spell(Training(batch=16, epochs=50, momentum=0.5, max_gradient=0.1), seed=0)
+    local = LocalTraining(Training(batch=16, epochs=50, momentum=0.5, max_gradient=0.1), seed=0)
     learners = [make_learner(MLP, 6, 3, labelled=labelled) for labelled in (True, False)]
-    ours, torchs = (learner.train(learner.initial_weights(0), FEATURES, LABELS, spell) for learner in learners)
+    ours, torchs = (learner.train(learner.initial_weights(0), FEATURES, LABELS, local) for learner in learners)
     np.testing.assert_allclose(ours.weights["parameters"], torchs.weights["parameters"], atol=1e-5)
     assert (ours.seen, ours.loss_sum, ours.correct) == (torchs.seen, pytest.approx(torchs.loss_sum), torchs.correct)
 
@@ -95,7 +95,7 @@ def test_two_classes_give_the_binary_cross_entropy_of_a_sigmoid():
     chance = 1 / (1 + np.exp(-z))
     expected = -(labels * np.log(chance) + (1 - labels) * np.log(1 - chance)).sum()
     assert not zero.any()
-    assert learner.train(weights, FEATURES, labels, Spell(Training(), seed=0)).loss_sum == pytest.approx(
+    assert learner.train(weights, FEATURES, labels, LocalTraining(Training(), seed=0)).loss_sum == pytest.approx(
         expected, rel=1e-5
     )
 
@@ -103,13 +103,15 @@ def test_two_classes_give_the_binary_cross_entropy_of_a_sigmoid():
 def test_batch_norm_statistics_are_the_sites_own_however_few_its_rows():
     learner = make_learner(lambda width, classes: torch.nn.BatchNorm1d(width), 6, 6)
     features = FEATURES / 100 + 5
-    weights = learner.train(learner.initial_weights(0), features, LABELS, Spell(Training(batch=48), seed=0)).weights
+    weights = learner.train(
+        learner.initial_weights(0), features, LABELS, LocalTraining(Training(batch=48), seed=0)
+    ).weights
     np.testing.assert_allclose(weights["means"], features.mean(axis=0), rtol=1e-6)
     np.testing.assert_allclose(weights["variances"], features.var(axis=0), rtol=0.2)
 
 
 def rows_met(training, count, row_weights=None):
-    """The batches of a spell of training, as row numbers."""
+    """The batches of a round, as row numbers."""
     batches = []
 
     class Recorder(torch.nn.Linear):
@@ -120,7 +122,9 @@ def rows_met(training, count, row_weights=None):
 
     learner = make_learner(Recorder, 1, 2)
     features, labels = np.arange(count, dtype=np.float32)[:, None], np.zeros(count, dtype=np.int64)
-    learner.train(learner.initial_weights(0), features, labels, Spell(training, seed=0, row_weights=row_weights))
+    learner.train(
+        learner.initial_weights(0), features, labels, LocalTraining(training, seed=0, row_weights=row_weights)
+    )
     return batches
 
 
@@ -151,8 +155,8 @@ def test_unlabelled_objectives_lower_their_loss_and_ignore_labels(objective):
     learner = make_learner(MLP, 6, 3, labelled=False)
     training = Training(objective=objective, optimizer="adam", rate=0.01, epochs=40, confidence=0)
     weights = learner.initial_weights(0)
-    first = learner.train(weights, FEATURES, LABELS[:0], Spell(training, seed=0))
-    assert learner.train(first.weights, FEATURES, LABELS[:0], Spell(training, seed=0)).loss_sum < first.loss_sum
+    first = learner.train(weights, FEATURES, LABELS[:0], LocalTraining(training, seed=0))
+    assert learner.train(first.weights, FEATURES, LABELS[:0], LocalTraining(training, seed=0)).loss_sum < first.loss_sum
 
 
 def test_the_callers_threads_and_generator_neither_matter_nor_change():
@@ -162,7 +166,7 @@ def test_the_callers_threads_and_generator_neither_matter_nor_change():
         for count in (1, 3):
             torch.set_num_threads(count)
             state = torch.manual_seed(count).get_state()
-            trained = learner.train(learner.initial_weights(0), FEATURES, LABELS, Spell(Training(), seed=0))
+            trained = learner.train(learner.initial_weights(0), FEATURES, LABELS, LocalTraining(Training(), seed=0))
             results.add(learner.logits(trained.weights, FEATURES).tobytes())
             assert torch.get_num_threads() == count
             assert torch.equal(torch.get_rng_state(), state)
@@ -178,12 +182,12 @@ import sys
 from fedids.models.neural.settings import NetworkSettings, Training
 import numpy as np
 from fedids.models.neural.choice import make_learner
-from fedids.models.neural.local_training import Spell
+from fedids.models.neural.local_training import LocalTraining
 assert "torch" not in sys.modules
 learner = make_learner(NetworkSettings(kind="light-cnn"), 2, 2)
 for objective in ("supervised", "contrastive"):
     training = Training(objective=objective, optimizer="adam")
-    learner.train(learner.initial_weights(0), np.eye(2, dtype="f4"), np.arange(2), Spell(training, seed=0))
+    learner.train(learner.initial_weights(0), np.eye(2, dtype="f4"), np.arange(2), LocalTraining(training, seed=0))
 assert not {"torch._dynamo", "onnx", "sympy"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -9,7 +9,7 @@ from torch import nn
 
 from fedids.errors import FedidsError
 from fedids.models.neural.choice import make_learner
-from fedids.models.neural.local_training import Spell
+from fedids.models.neural.local_training import LocalTraining
 from fedids.models.neural.networks import StridedConvolution, build_network
 from fedids.models.neural.settings import NetworkSettings, Training
 
@@ -47,7 +47,7 @@ def as_bytes(weights):
 def test_onnx_agrees_with_the_learner(network, width, classes, device):
     learner = make_learner(network, width, classes, device)
     features, labels = rows(65, width, classes)
-    weights = learner.train(learner.initial_weights(1), features, labels, Spell(ADAM, seed=0)).weights
+    weights = learner.train(learner.initial_weights(1), features, labels, LocalTraining(ADAM, seed=0)).weights
     model = learner.to_onnx(weights)
     onnx.checker.check_model(model, full_check=True)
     session = onnxruntime.InferenceSession(model.SerializeToString())
@@ -72,7 +72,7 @@ def test_learns(network, classes, device):
     learner = make_learner(network, 7, classes, device)
     features, labels = rows(128, 7, classes)
     trained = learner.train(
-        learner.initial_weights(0), features, labels, Spell(ADAM.model_copy(update={"steps": 120}), seed=0)
+        learner.initial_weights(0), features, labels, LocalTraining(ADAM.model_copy(update={"steps": 120}), seed=0)
     )
     assert (learner.logits(trained.weights, features).argmax(axis=1) == labels).mean() > 0.9
 
@@ -85,10 +85,10 @@ def test_training_depends_only_on_its_arguments(network, objective, device):
     learner, fresh = (make_learner(network, 7, 3, device, labelled=training.needs_labels) for _ in range(2))
     start = learner.initial_weights(0)
     data = rows(65, 7, 3)
-    other = learner.train(start, *data, Spell(training, seed=1)).weights
+    other = learner.train(start, *data, LocalTraining(training, seed=1)).weights
     learner.logits(other, data[0])
-    weights = learner.train(start, *data, Spell(training, seed=0)).weights
-    assert as_bytes(weights) == as_bytes(fresh.train(start, *data, Spell(training, seed=0)).weights)
+    weights = learner.train(start, *data, LocalTraining(training, seed=0)).weights
+    assert as_bytes(weights) == as_bytes(fresh.train(start, *data, LocalTraining(training, seed=0)).weights)
     assert as_bytes(weights) != as_bytes(other)
     assert as_bytes(start) == as_bytes(learner.initial_weights(0)) != as_bytes(learner.initial_weights(1))
     changed = np.flatnonzero(weights["parameters"] != start["parameters"])
@@ -101,7 +101,7 @@ def test_training_depends_only_on_its_arguments(network, objective, device):
 def test_tiny_sites(network, objective, count, steps, seen):
     learner = make_learner(network, 1, 2, labelled=objective == "supervised")
     training = ADAM.model_copy(update={"objective": objective, "steps": steps, "projection_norms": 2})
-    trained = learner.train(learner.initial_weights(0), *rows(count, 1, 2), Spell(training, seed=0))
+    trained = learner.train(learner.initial_weights(0), *rows(count, 1, 2), LocalTraining(training, seed=0))
     assert trained.seen == seen
     assert np.isfinite(trained.loss_sum)
     assert all(np.isfinite(array).all() for array in trained.weights.values())

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from fedids.models.neural.local_training import Spell
+from fedids.models.neural.local_training import LocalTraining
 from fedids.models.neural.settings import Training
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Learner(Protocol):
     def trained_size(self, training: Training) -> int:
         """How many of the parameters, counted from the first, the objective changes."""
 
-    def train(self, weights: Weights, features: Floats, labels: Labels, spell: Spell) -> Trained:
+    def train(self, weights: Weights, features: Floats, labels: Labels, local: LocalTraining) -> Trained:
         """Train from `weights` on [rows, width] features, with a fresh optimiser and projection head."""
 
     def logits(self, weights: Weights, features: Floats) -> Floats:
@@ -53,7 +53,7 @@ class Learner(Protocol):
         """A graph from "features" [rows, width] to "logits" [rows, classes]."""
 
 
-def judge(logits: Floats, labels: Labels) -> tuple[float, int]:
+def loss_and_correct(logits: Floats, labels: Labels) -> tuple[float, int]:
     """The summed cross-entropy of [rows, classes] logits, and how many rows have their largest in the right place."""
     rows, guesses = np.arange(len(labels)), logits.argmax(axis=1)
     logits = logits - logits[rows, guesses, None]

@@ -1,4 +1,4 @@
-"""One spell of training: its settings, and the order in which it meets the rows."""
+"""One party's training in a round: its settings, and the order in which it meets the rows."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ _BLOCK_ROWS = 4096
 
 
 @dataclass(frozen=True)
-class Spell:
+class LocalTraining:
     """`row_weights` are the rows' relative chances of being drawn when `training.steps` is set."""
 
     training: Training

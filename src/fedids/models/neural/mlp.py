@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedids.models.neural.learner import Floats, Labels, Learner, Trained, Weights, judge
-from fedids.models.neural.local_training import Spell
+from fedids.models.neural.learner import Floats, Labels, Learner, Trained, Weights, loss_and_correct
+from fedids.models.neural.local_training import LocalTraining
 from fedids.models.neural.optimizers import Optimizer
 from fedids.models.neural.settings import NetworkSettings, Training
 from fedids.threads import one_thread
@@ -38,22 +38,22 @@ class MlpLearner:
     def trained_size(self, training: Training) -> int:
         return sum(self._sizes[:-1] if training.encoder_only else self._sizes)
 
-    def train(self, weights: Weights, features: Floats, labels: Labels, spell: Spell) -> Trained:
+    def train(self, weights: Weights, features: Floats, labels: Labels, local: LocalTraining) -> Trained:
         if self._trainer:
-            return self._trainer.train(weights, features, labels, spell)
-        parameters, random = weights["parameters"].copy(), np.random.default_rng(spell.seed)
+            return self._trainer.train(weights, features, labels, local)
+        parameters, random = weights["parameters"].copy(), np.random.default_rng(local.seed)
         gradient = np.empty_like(parameters)
         layers, gradients = self._layers(parameters), self._layers(gradient)
-        optimizer = Optimizer(parameters, gradient, spell.training, spell.rate_scale)
+        optimizer = Optimizer(parameters, gradient, local.training, local.rate_scale)
         seen, loss_sum, correct = 0, 0.0, 0
         with one_thread, np.errstate(all="ignore"):  # whoever takes the weights finds what is not finite
-            for rows in spell.blocks(len(features), random):
+            for rows in local.blocks(len(features), random):
                 truth, logits = labels[rows], np.empty((len(rows), self._classes), np.float32)
-                for batch in spell.batches(len(rows)):
+                for batch in local.batches(len(rows)):
                     *inputs, logits[batch] = self._forward(layers, features.take(rows[batch], axis=0), random)
                     self._backward(layers, gradients, inputs, logits[batch], truth[batch])
                     optimizer.step()
-                loss, right = judge(logits, truth)
+                loss, right = loss_and_correct(logits, truth)
                 seen, loss_sum, correct = seen + len(rows), loss_sum + loss, correct + right
         return Trained(_as_weights(parameters), seen, loss_sum, correct)
 

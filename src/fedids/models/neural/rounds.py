@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from fedids.data.site_data import SiteData, derive_seed
 from fedids.federation.step import State
-from fedids.models.neural.learner import judge
-from fedids.models.neural.local_training import Spell
+from fedids.models.neural.learner import loss_and_correct
+from fedids.models.neural.local_training import LocalTraining
 from fedids.models.neural.settings import Training
 from fedids.privacy.layout import Arrays, Field, Layout, row_sums
 from fedids.training.plan import Setup
@@ -21,7 +21,7 @@ MAX_CHANGE = 32.0
 VELOCITY = "velocity"
 """The part of the state that only `advance` reads, so that sites need not be sent it."""
 _CURVE_ROWS = 2048
-_LONE_WORK = 4
+_SOLE_TRAINER_FACTOR = 4
 _MAX_LOSS = 100.0
 _NO_TALLY = np.zeros(3)
 
@@ -81,9 +81,9 @@ class TrainStep:
         """The site's weight in the mean, as a share of the whole fleet's."""
         recipe = self.setup.recipe
         if recipe.training.needs_labels:
-            share = self._class_weights(state)[site.fit.labels[site.fit.labels >= 0]].sum()
+            share = self._class_weights(state)[site.training.labels[site.training.labels >= 0]].sum()
         else:
-            share = len(site.fit) / max(state["rows"].item(), 1)
+            share = len(site.training) / max(state["rows"].item(), 1)
         if share and recipe.averaging.weighting == "equal":
             share = 1 / state["parties"].item()
         return min(float(share), 1.0)
@@ -91,9 +91,9 @@ class TrainStep:
     def _training(self, state: State, site: SiteData) -> Training:
         """A coordinator that holds every label has no site to share the work with, and takes more steps."""
         training = self.setup.recipe.training
-        is_teacher = site is self.setup.coordinator_data and training.needs_labels
-        if is_teacher and np.sum(site.fit.labels >= 0) == state["class_rows"].sum():
-            return training.model_copy(update={"steps": _LONE_WORK * training.steps})
+        trains_at_coordinator = site is self.setup.coordinator_data and training.needs_labels
+        if trains_at_coordinator and np.sum(site.training.labels >= 0) == state["class_rows"].sum():
+            return training.model_copy(update={"steps": _SOLE_TRAINER_FACTOR * training.steps})
         return training
 
     def _class_weights(self, state: State) -> NDArray[Any]:
@@ -102,23 +102,25 @@ class TrainStep:
         return np.asarray(weights / np.maximum(weights @ state["class_rows"], 1))
 
     def _train(self, state: State, site: SiteData, training: Training, seed: int) -> tuple[Arrays, NDArray[Any]]:
-        features, labels = site.features("fit", self.setup.encoder(state)), site.fit.labels
+        features, labels = site.features("training", self.setup.encoder(state)), site.training.labels
         row_weights = None
         if training.needs_labels:
             features, labels = _labelled(features, labels)
             row_weights = self._class_weights(state)[labels] if training.steps else None
-        spell = Spell(training, seed, self._rate_scale(), row_weights)
-        trained = self.setup.learner.train(self.setup.weights(state), features, labels, spell)
+        local = LocalTraining(training, seed, self._rate_scale(), row_weights)
+        trained = self.setup.learner.train(self.setup.weights(state), features, labels, local)
         return trained.weights, _tally(trained.seen, trained.loss_sum, trained.correct)
 
     def _validate(self, state: State, site: SiteData) -> NDArray[Any]:
-        """How the weights that the round began with do on the site's held rows, or on an even sample of them."""
-        some = np.flatnonzero(site.held.labels >= 0)
+        """How the weights that the round began with do on the site's validation rows, or on an even sample of them."""
+        some = np.flatnonzero(site.validation.labels >= 0)
         if not len(some):
             return _NO_TALLY
         some = some[:: math.ceil(len(some) / _CURVE_ROWS)]
-        features, labels = site.features("held", self.setup.encoder(state))[some], site.held.labels[some]
-        return _tally(len(labels), *judge(self.setup.learner.logits(self.setup.weights(state), features), labels))
+        features, labels = site.features("validation", self.setup.encoder(state))[some], site.validation.labels[some]
+        return _tally(
+            len(labels), *loss_and_correct(self.setup.learner.logits(self.setup.weights(state), features), labels)
+        )
 
     def _rate_scale(self) -> float:
         averaging = self.setup.recipe.averaging

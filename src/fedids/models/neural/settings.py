@@ -42,7 +42,7 @@ class NetworkSettings(BaseModel):
 
 
 class Training(BaseModel):
-    """One spell of training, at a site or at the coordinator.
+    """A round of training, at a site or at the coordinator.
 
     With `steps` above 0 it is that many batches drawn with replacement, otherwise `epochs` shuffled passes.
     """
@@ -52,10 +52,10 @@ class Training(BaseModel):
     objective: Literal["supervised", "contrastive", "consistency", "fixmatch", "uda"] = "supervised"
     optimizer: Literal["sgd", "adam"] = "sgd"
     rate: float = Field(default=0.05, gt=0, le=100)
-    rate_decay: float = Field(default=0.0, ge=0, le=1, description="batch n of a spell uses rate / (1 + n * this)")
+    rate_decay: float = Field(default=0.0, ge=0, le=1, description="batch n of a round uses rate / (1 + n * this)")
     momentum: float = Field(default=0.0, ge=0, lt=1, description="for SGD; Adam's is always 0.9")
     weight_decay: float = Field(default=0.0, ge=0, le=1)
-    max_gradient: float = Field(default=0.0, ge=0, description="a longer gradient is shortened to this; 0 is no limit")
+    max_gradient: float = Field(default=0.0, ge=0, description="clips the norm of the gradient; 0 is no limit")
     proximal: float = Field(default=0.0, ge=0, le=1000, description="FedProx's pull toward the round's first weights")
     batch: int = Field(default=128, ge=1, le=1_000_000)
     epochs: int = Field(default=1, ge=0, le=10_000)

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedids.errors import FedidsError
-from fedids.models.neural.learner import Floats, Labels, NetworkFactory, Trained, Weights, judge
-from fedids.models.neural.local_training import Spell
+from fedids.models.neural.learner import Floats, Labels, NetworkFactory, Trained, Weights, loss_and_correct
+from fedids.models.neural.local_training import LocalTraining
 from fedids.models.neural.networks import Network, build_network
 from fedids.models.neural.objectives import projection_head, unlabelled_loss
 from fedids.models.neural.optimizers import Optimizer
@@ -49,26 +49,26 @@ class TorchLearner:
     def trained_size(self, training: Training) -> int:
         return self._encoder_size if training.encoder_only else len(self._gradient)
 
-    def train(self, weights: Weights, features: Floats, labels: Labels, spell: Spell) -> Trained:
-        training, seen, loss_sum, correct = spell.training, 0, 0.0, 0
-        with repeatable(self._device, spell.seed):
+    def train(self, weights: Weights, features: Floats, labels: Labels, local: LocalTraining) -> Trained:
+        training, seen, loss_sum, correct = local.training, 0, 0.0, 0
+        with repeatable(self._device, local.seed):
             self._rows_met = 0
             for buffer, first in self._buffers:  # a user's layers may keep state that is no part of the weights
                 buffer.copy_(first)
             _load(self._vectors, weights)
             size = self.trained_size(training)
             trained = self._vectors["parameters"][:size], self._gradient[:size]
-            optimizers, head = [Optimizer(*trained, training, spell.rate_scale)], None
+            optimizers, head = [Optimizer(*trained, training, local.rate_scale)], None
             if training.objective == "contrastive":
                 head = projection_head(self._hidden_size, training).to(self._device)
-                local = training.model_copy(update={"proximal": 0.0})
-                optimizers.append(Optimizer(*flatten_parameters(head, self._device), local, spell.rate_scale))
-            for rows in spell.blocks(len(features), np.random.default_rng(spell.seed)):
+                no_proximal = training.model_copy(update={"proximal": 0.0})
+                optimizers.append(Optimizer(*flatten_parameters(head, self._device), no_proximal, local.rate_scale))
+            for rows in local.blocks(len(features), np.random.default_rng(local.seed)):
                 block = torch.as_tensor(features.take(rows, axis=0), dtype=torch.float32, device=self._device)
                 if training.needs_labels:
-                    loss, right = self._train_with_labels(block, labels[rows], spell, optimizers[0])
+                    loss, right = self._train_with_labels(block, labels[rows], local, optimizers[0])
                 else:
-                    loss, right = self._train_without_labels(block, head, spell, optimizers), 0
+                    loss, right = self._train_without_labels(block, head, local, optimizers), 0
                 seen, loss_sum, correct = seen + len(rows), loss_sum + loss, correct + right
             return Trained(_to_arrays(self._vectors), seen, loss_sum, correct)
 
@@ -93,24 +93,24 @@ class TorchLearner:
             return build_network(self._design, self._width, self._classes)
 
     def _train_with_labels(
-        self, block: Tensor, labels: Labels, spell: Spell, optimizer: Optimizer
+        self, block: Tensor, labels: Labels, local: LocalTraining, optimizer: Optimizer
     ) -> tuple[float, int]:
-        """Take a step per batch, and judge the logits that each batch had before its step."""
+        """Take a step per batch, and score the logits that each batch had before its step."""
         outputs, truth = [], torch.as_tensor(labels, dtype=torch.int64, device=self._device)
-        for batch in spell.batches(len(block)):
-            self._start_batch(len(labels[batch]), spell.training)
+        for batch in local.batches(len(block)):
+            self._start_batch(len(labels[batch]), local.training)
             with torch.enable_grad():
                 outputs.append(self._network(block[batch]))
                 torch.autograd.backward(functional.cross_entropy(outputs[-1], truth[batch]))
             optimizer.step()
-        return judge(torch.cat(outputs).detach().cpu().numpy(), labels)
+        return loss_and_correct(torch.cat(outputs).detach().cpu().numpy(), labels)
 
     def _train_without_labels(
-        self, block: Tensor, head: nn.Module | None, spell: Spell, optimizers: list[Optimizer]
+        self, block: Tensor, head: nn.Module | None, local: LocalTraining, optimizers: list[Optimizer]
     ) -> float:
         """Take a step per batch, and return the sum of the rows' losses."""
-        training, loss_sum = spell.training, block.new_zeros(())
-        for batch in (block[rows] for rows in spell.batches(len(block))):
+        training, loss_sum = local.training, block.new_zeros(())
+        for batch in (block[rows] for rows in local.batches(len(block))):
             self._start_batch(len(batch), training)
             for optimizer in optimizers[1:]:
                 optimizer.gradient.zero_()

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from fedids.data.site_data import SiteData
 from fedids.features.rows import Rows
-from fedids.simulation.partition import Holdings
+from fedids.simulation.partition import Partition
 
 
 def fingerprints(rows: Rows) -> NDArray[np.uint64]:
@@ -15,20 +15,20 @@ def fingerprints(rows: Rows) -> NDArray[np.uint64]:
     return pl.DataFrame(columns).hash_rows().to_numpy()
 
 
-def parties(holdings: Holdings) -> list[SiteData]:
-    return [*holdings.sites.values(), *filter(None, [holdings.coordinator])]
+def parties(partition: Partition) -> list[SiteData]:
+    return [*partition.sites.values(), *filter(None, [partition.coordinator])]
 
 
-def training_rows(holdings: Holdings) -> Rows:
-    """Every party's rows but the test rows. Held rows count too, since they set the thresholds."""
-    return Rows.concatenate([rows for data in parties(holdings) for rows in (data.fit, data.held)])
+def training_rows(partition: Partition) -> Rows:
+    """Every party's rows but the test rows. Validation rows count too, since they set the thresholds."""
+    return Rows.concatenate([rows for data in parties(partition) for rows in (data.training, data.validation)])
 
 
 def is_unseen(test: Rows, training: Rows) -> NDArray[np.bool_]:
     return ~np.isin(fingerprints(test), fingerprints(training))
 
 
-def unseen_test(holdings: Holdings) -> list[pl.DataFrame]:
+def unseen_test(partition: Partition) -> list[pl.DataFrame]:
     """The test frames without the rows that also occur in training."""
-    test = pl.concat(holdings.test, how="diagonal")
-    return [test.filter(is_unseen(Rows.from_frame(test, holdings.schema), training_rows(holdings)))]
+    test = pl.concat(partition.test, how="diagonal")
+    return [test.filter(is_unseen(Rows.from_frame(test, partition.schema), training_rows(partition)))]

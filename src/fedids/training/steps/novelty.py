@@ -28,9 +28,9 @@ class TrimStep:
         return Trim.layout(len(self.setup.schema.numbers))
 
     def contribute(self, state: State, site: SiteData, seed: int) -> Arrays | None:
-        if not (site.fit.labels == UNLABELLED).any():
+        if not (site.training.labels == UNLABELLED).any():
             return None
-        view = _View.of(self.setup, state, site, "fit")
+        view = _View.of(self.setup, state, site, "training")
         numbers = view.features[view.unlabelled & (view.margins <= 0), : len(self.setup.schema.numbers)]
         return _trim(self.setup, state).measure(numbers, self.turn) if len(numbers) else None
 
@@ -51,15 +51,15 @@ class BaselineStep:
         return {**moments_layout(self.setup.width), **tallies}
 
     def contribute(self, state: State, site: SiteData, seed: int) -> Arrays | None:
-        fit, held = (_View.of(self.setup, state, site, part) for part in ("fit", "held"))
-        if not (fit.normal.any() or held.normal.any()):
+        training, validation = (_View.of(self.setup, state, site, part) for part in ("training", "validation"))
+        if not (training.normal.any() or validation.normal.any()):
             return None
         return {
-            **measure_moments(fit.features[fit.normal], self.setup.schema),
+            **measure_moments(training.features[training.normal], self.setup.schema),
             # Only labels can tell how often the classifier is wrong.
-            "margins": thresholds.histogram(held.margins[held.normal & ~held.unlabelled]),
-            "unlabelled_rows": np.array([np.sum(fit.unlabelled)]),
-            "left_out_rows": np.array([np.sum(fit.unlabelled & ~fit.normal)]),
+            "margins": thresholds.histogram(validation.margins[validation.normal & ~validation.unlabelled]),
+            "unlabelled_rows": np.array([np.sum(training.unlabelled)]),
+            "left_out_rows": np.array([np.sum(training.unlabelled & ~training.normal)]),
         }
 
     def advance(self, state: State, total: Arrays) -> State:
@@ -84,15 +84,15 @@ class CalibrateStep:
         return {"distances": counts(thresholds.BINS), "classified": counts(1)}
 
     def contribute(self, state: State, site: SiteData, seed: int) -> Arrays | None:
-        held = _View.of(self.setup, state, site, "held")
-        if not held.normal.any():
+        validation = _View.of(self.setup, state, site, "validation")
+        if not validation.normal.any():
             return None
-        classified = held.margins > state["margin_threshold"]
+        classified = validation.margins > state["margin_threshold"]
         return {
             "distances": thresholds.histogram(
-                baseline_of(self.setup, state).distances(held.features[held.normal & ~classified])
+                baseline_of(self.setup, state).distances(validation.features[validation.normal & ~classified])
             ),
-            "classified": np.array([np.sum(held.normal & classified)]),
+            "classified": np.array([np.sum(validation.normal & classified)]),
         }
 
     def advance(self, state: State, total: Arrays) -> State:

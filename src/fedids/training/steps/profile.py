@@ -24,12 +24,12 @@ class ProfileStep:
         return {**self.profile.layout(), "parties": counts(1)}
 
     def contribute(self, state: State, site: SiteData, seed: int) -> Arrays | None:
-        return {**self.profile.measure(site.fit), "parties": np.ones(1)} if len(site.fit) else None
+        return {**self.profile.measure(site.training), "parties": np.ones(1)} if len(site.training) else None
 
     def advance(self, state: State, total: Arrays) -> State:
         encoder = self.profile.encoder(total)
         weights = self.setup.learner.initial_weights(derive_seed(self.setup.recipe.seed, "weights"))
         tallies = {name: total[name] for name in ("parties", "rows", "class_rows", "present")}
         own = self.setup.coordinator_data
-        tallies["site_rows"] = total["rows"] - (len(own.fit) if own else 0)
+        tallies["site_rows"] = total["rows"] - (len(own.training) if own else 0)
         return {**tallies, "center": encoder.center, "scale": encoder.scale, **weights}

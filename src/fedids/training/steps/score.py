@@ -11,7 +11,7 @@ from fedids.privacy.layout import Arrays, Layout, counts
 from fedids.training.export import rule_of
 from fedids.training.plan import Setup
 
-_PARTS: tuple[Part, ...] = ("held", "test")
+_PARTS: dict[Part, str] = {"validation": "held_confusion", "test": "test_confusion"}
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,10 @@ class ScoreStep:
 
     def layout(self) -> Layout:
         classes = len(self.setup.schema.classes)
-        return {f"{part}_confusion": counts(classes + 1, classes) for part in _PARTS}
+        return {_PARTS[part]: counts(classes + 1, classes) for part in _PARTS}
 
     def contribute(self, state: State, site: SiteData, seed: int) -> Arrays | None:
-        if not len(site.held) + len(site.test):
+        if not len(site.validation) + len(site.test):
             return None
         rule, classes = rule_of(self.setup, state), len(self.setup.schema.classes)
         matrices = {}
@@ -34,7 +34,7 @@ class ScoreStep:
             features, labels = site.features(part, rule.encoder), getattr(site, part).labels
             verdicts = rule.decide(features, self.setup.learner.logits(self.setup.weights(state), features))
             truth = np.where(labels < 0, classes, labels)
-            matrices[f"{part}_confusion"] = count_pairs(truth, verdicts.classes, (classes + 1, classes))
+            matrices[_PARTS[part]] = count_pairs(truth, verdicts.classes, (classes + 1, classes))
         return matrices
 
     def advance(self, state: State, total: Arrays) -> State:
