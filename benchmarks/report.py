@@ -1,4 +1,4 @@
-"""What the audit and the report add to a run on RT-IoT2022, and their t-SNE beside scikit-learn's."""
+"""What the audit and the report add to a run on RT-IoT2022, and how well their t-SNE keeps neighbours."""
 
 import tempfile
 import time
@@ -42,18 +42,15 @@ def main():
         [(cpu_s, kilobytes, f"{audit['overlap']:.1%}", f"{column}, {accuracy:.1%}")],
     )
 
-    from sklearn.manifold import TSNE, trustworthiness
+    from sklearn.manifold import trustworthiness
 
-    from fedids.report.tsne import tsne
+    from fedids.report.embedding import tsne
 
     rows = next(iter(partition.sites.values())).training
     distinct = rows.distinct()
-    points = model.rule.encoder.encode(rows.take(distinct[:: len(distinct) // 600][:600]))
-    lines = []
-    for name, embed in {"fedids": tsne, "scikit-learn": TSNE(max_iter=300, random_state=0).fit_transform}.items():
-        places, cpu_s = timed(embed, points)
-        lines.append((name, cpu_s, f"{trustworthiness(points, places):.3f}"))
-    show(("t-SNE of 600 rows, 300 iterations", "CPU s", "trustworthiness"), lines)
+    points = model.rule.encoder.encode(rows.take(distinct[:: len(distinct) // 400][:400]))
+    places, cpu_s = timed(tsne, points)
+    show(("t-SNE of 400 rows, CPU s", "trustworthiness"), [(cpu_s, f"{trustworthiness(points, places):.3f}")])
 
 
 if __name__ == "__main__":

@@ -6,12 +6,12 @@ from scipy import stats
 from sklearn.manifold import TSNE, trustworthiness
 
 from fedids.report.charts import Axis
+from fedids.report.embedding import tsne
 from fedids.report.figures import Scores, detection_chart, learning_charts
 from fedids.report.run import interval
-from fedids.report.tsne import tsne
 
 
-def test_tsne_keeps_neighbours_as_well_as_scikit_learns():
+def test_tsne_keeps_neighbours_as_well_as_the_exact_method():
     random = np.random.default_rng(0)
     points = random.normal(size=(150, 10)) + 4 * random.normal(size=(5, 10)).repeat(30, axis=0)
     reference = TSNE(method="exact", max_iter=400, random_state=0).fit_transform(points)

@@ -2,8 +2,8 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
+from queue import SimpleQueue
 
 from fedids.deploy.connectivity import tls_context
 from fedids.deploy.kit import Kit
@@ -19,20 +19,17 @@ def run_until_replaced(path: Path, role: str, serve: Callable[[Kit], None]) -> N
     kit.lock()
     loaded = kit.issued()
     tls_context(kit)
-    with one_thread:
-        tasks = [_in_background(lambda: serve(kit)), _in_background(lambda: kit.await_replacement(loaded))]
-        wait(tasks, return_when=FIRST_COMPLETED).done.pop().result()
+    ended: SimpleQueue[Exception | None] = SimpleQueue()
 
-
-def _in_background(work: Callable[[], None]) -> Future[None]:
-    future: Future[None] = Future()
-
-    def run() -> None:
+    def run(work: Callable[[], None]) -> None:
         try:
             work()
-            future.set_result(None)
+            ended.put(None)
         except Exception as error:
-            future.set_exception(error)
+            ended.put(error)
 
-    threading.Thread(target=run, daemon=True).start()
-    return future
+    with one_thread:
+        for work in (lambda: serve(kit), lambda: kit.await_replacement(loaded)):
+            threading.Thread(target=run, args=[work], daemon=True).start()
+        if failure := ended.get():
+            raise failure

@@ -19,8 +19,8 @@ from pydantic import ValidationError
 from fedids.data.sources import Sources
 from fedids.errors import FedidsError
 from fedids.experiments.comparison import Comparison, Result
+from fedids.experiments.conclusions import FILES, write_comparison
 from fedids.experiments.jobs import BASELINES, FEDERATED, Job, Scored, kept_logs, reference_jobs, rows_hash
-from fedids.experiments.page import FILES, write_comparison
 from fedids.features.rows import Rows
 from fedids.files import File, write_atomically
 from fedids.progress import Progress

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import getitem
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -39,12 +40,12 @@ class Result:
     @cached_property
     def scores(self) -> dict[str, float | None]:
         """The metrics as one flat row. `flagged` is the share of the test rows without a label that raise an alarm."""
-        metrics = self.scored.metrics
+        metrics: Any = self.scored.metrics
         if not metrics:
             return dict.fromkeys(_COLUMNS)
         unlabelled = metrics["unlabelled"]
         flagged = unlabelled["flagged"] / unlabelled["rows"] if unlabelled["rows"] else None
-        return {**{name: _dig(metrics, path) for name, path in _SCORES.items()}, "flagged": flagged}
+        return {name: reduce(getitem, path, metrics) for name, path in _SCORES.items()} | {"flagged": flagged}
 
 
 @dataclass(frozen=True)
@@ -192,7 +193,3 @@ def _own_by_seed(results: Iterable[Result], site: str) -> BySeed:
 def _cells(name: str, difference: Difference | None) -> dict[str, Any]:
     values = (difference.mean, difference.margin, difference.verdict) if difference else (None,) * 3
     return dict(zip((name, f"{name}_margin", f"{name}_verdict"), values, strict=True))
-
-
-def _dig(values: Any, path: tuple[str, ...]) -> Any:
-    return _dig(values[path[0]], path[1:]) if path else values

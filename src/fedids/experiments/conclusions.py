@@ -1,11 +1,15 @@
-"""A comparison in words and cells, the same for the terminal and the page."""
+"""A comparison in words, the same for the terminal and the page, and its files: three tables and report.html."""
 
 from collections.abc import Iterator, Mapping
 
 from fedids.experiments.comparison import Comparison
 from fedids.experiments.jobs import ALONE, FEDERATED, LABELS_ALONE, POOLED
 from fedids.experiments.statistics import Difference
-from fedids.text import percent, some
+from fedids.files import write_atomically
+from fedids.report.audit.checks import check_results
+from fedids.report.charts import Axis
+from fedids.report.pages import REPORT_FILE, write_page
+from fedids.text import percent, some, to_csv
 
 TITLES = {
     "accuracy": "accuracy",
@@ -18,6 +22,25 @@ TITLES = {
 _BESIDE = {ALONE: "for a site alone", LABELS_ALONE: "for the coordinator alone", POOLED: "pooled"}
 _NAMED = 12
 _FAILURES = 3
+_TABLES = {"runs.csv": Comparison.runs, "summary.csv": Comparison.summary, "sites.csv": Comparison.sites}
+FILES = (*_TABLES, REPORT_FILE)
+
+
+def write_comparison(comparison: Comparison) -> None:
+    for name, table in _TABLES.items():
+        write_atomically(comparison.path / name, to_csv(table(comparison)).encode())
+    values = [value for line in comparison.lines for value in line.by_seed.values()]
+    write_page(
+        comparison.path,
+        "comparison.html",
+        comparison=comparison,
+        conclusions=conclusions(comparison),
+        legend=legend(comparison),
+        checks=check_results(comparison.audited),
+        titles=TITLES,
+        shown=[name for name in TITLES if any(line.scores[name] for line in comparison.lines)],
+        axis=Axis.linear("", min(values, default=0), max(values, default=1), "{:.0%}", finest=0.01),
+    )
 
 
 def legend(comparison: Comparison) -> str:

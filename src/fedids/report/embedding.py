@@ -1,21 +1,22 @@
-"""A map of some test rows as the network sees them."""
+"""A t-SNE of some test rows as the network sees them."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from fedids.features.rows import Rows
 from fedids.report.audit.overlap import fingerprints
-from fedids.report.tsne import Matrix, tsne
 from fedids.threads import one_thread
 
-_ROWS = 600
+_ROWS = 400
 _FEWEST_ROWS = 20
 _COLOURS = 12
 
-
+Matrix = NDArray[Any]
 Embedding = dict[str, list[tuple[float, float, bool]]]
 """Each group's rows: a place in a square from 0 to 100, and whether the verdict on the row is wrong."""
 
@@ -35,9 +36,16 @@ def embedding_of(
     )
     if chosen.height < _FEWEST_ROWS:
         return None
-    points = embed(rows.take(chosen["index"].to_numpy()))
-    with one_thread:
-        places = tsne(points).astype(np.float64)
+    places = tsne(embed(rows.take(chosen["index"].to_numpy())))
     x, y = np.round(100 * (places - places.min(axis=0)) / np.ptp(places, axis=0), 1).T
-    by_group = chosen.select("group", x=x, y=y, wrong="wrong").rows_by_key("group")
-    return dict(by_group)
+    return dict(chosen.select("group", x=x, y=y, wrong="wrong").rows_by_key("group"))
+
+
+def tsne(points: Matrix) -> Matrix:
+    """Places [rows, 2] that keep neighbours together. The same points always give the same places."""
+    from sklearn.manifold import TSNE  # slow to import, and a deployment draws no t-SNE
+
+    # Few iterations need little exaggeration, or clusters stay dots. A PCA start fails where all points are equal.
+    model = TSNE(perplexity=15, early_exaggeration=4, max_iter=300, angle=0.8, init="random", random_state=0)
+    with one_thread, threadpool_limits(1):
+        return np.asarray(model.fit_transform(points), np.float64)

@@ -1,14 +1,8 @@
 """What can be learned from a run's rows, where one machine holds them all."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Self
-
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from fedids.detection.decision import Verdicts
 from fedids.detection.evaluation import score_frames
 from fedids.detection.metrics import Metrics
 from fedids.detection.model import Model
@@ -16,32 +10,32 @@ from fedids.features.rows import Rows
 from fedids.report.audit.checks import audit_of
 from fedids.report.audit.leakage import telling_columns
 from fedids.report.audit.overlap import is_unseen, training_rows
-from fedids.report.embedding import Embedding, embedding_of
+from fedids.report.embedding import Embedding, Matrix, embedding_of
 from fedids.report.figures import Scores
-from fedids.report.tsne import Matrix
 from fedids.simulation.partition import Partition
 from fedids.simulation.run import Finished
 from fedids.tables.labels import is_benign_class
 
 
-@dataclass(frozen=True)
 class Inspection:
-    """`frame` and `test` are the same test rows, conformed and as arrays."""
+    """A model's verdicts on the test rows, beside the rows that it was trained on."""
 
-    model: Model
-    training: Rows
-    frame: pl.DataFrame
-    test: Rows
-
-    @classmethod
-    def of(cls, model: Model, partition: Partition) -> Self:
-        frame = pl.concat(partition.test, how="diagonal")
-        return cls(model, training_rows(partition), frame, Rows.from_frame(frame, model.schema))
+    def __init__(self, model: Model, partition: Partition) -> None:
+        self._schema = schema = model.schema
+        self._frame = frame = pl.concat(partition.test, how="diagonal")
+        self._training, self._test = training_rows(partition), Rows.from_frame(frame, schema)
+        self._unseen = is_unseen(self._test, self._training)
+        self._verdicts = model.decide(frame)
+        blank = pl.repeat(None, frame.height, dtype=pl.String, eager=True)
+        self._labels = labels = frame.get_column(schema.label or "", default=blank)
+        benign = labels.is_in([name for name in labels.drop_nulls().unique() if is_benign_class(name, schema)])
+        sides = (side.fill_null(False).to_numpy() for side in (benign, ~benign))
+        self._scores = Scores(self._verdicts.score, self._verdicts.attack, *sides)
 
     def audit(self, metrics: Metrics) -> Metrics:
-        schema, classes = self.model.schema, self._verdicts.classes[self._unseen]
-        unseen = score_frames(schema, lambda _: classes, [self.frame.filter(self._unseen)], schema.label)
-        return audit_of(metrics, unseen, telling_columns(self.training, self.test, schema))
+        schema, classes = self._schema, self._verdicts.classes[self._unseen]
+        unseen = score_frames(schema, lambda _: classes, [self._frame.filter(self._unseen)], schema.label)
+        return audit_of(metrics, unseen, telling_columns(self._training, self._test, schema))
 
     def scores(self) -> dict[str, Scores]:
         """Of all the test rows and, if that leaves any out, of those unseen in training."""
@@ -63,26 +57,4 @@ class Inspection:
 
         verdicts = pl.Series(["no label, passed", "no label, flagged"]).gather(scores.flagged.astype(np.uint8))
         wrong = np.where(scores.flagged, scores.benign, scores.attack)
-        return embedding_of(self.test, self._labels.fill_null(verdicts), wrong, embed)
-
-    @cached_property
-    def _unseen(self) -> NDArray[np.bool_]:
-        return is_unseen(self.test, self.training)
-
-    @cached_property
-    def _labels(self) -> pl.Series:
-        blank = pl.repeat(None, self.frame.height, dtype=pl.String, eager=True)
-        return self.frame.get_column(self.model.schema.label or "", default=blank)
-
-    @cached_property
-    def _verdicts(self) -> Verdicts:
-        return self.model.decide(self.frame)
-
-    @cached_property
-    def _scores(self) -> Scores:
-        schema, verdicts = self.model.schema, self._verdicts
-        benign = self._labels.is_in(
-            [name for name in self._labels.drop_nulls().unique() if is_benign_class(name, schema)]
-        )
-        sides = (side.fill_null(False).to_numpy() for side in (benign, ~benign))
-        return Scores(verdicts.score, verdicts.attack, *sides)
+        return embedding_of(self._test, self._labels.fill_null(verdicts), wrong, embed)

@@ -20,7 +20,7 @@ _Z = 1.96
 
 def report_local_run(folder: Path, finished: Finished, partition: Partition, model: Model, metrics: Metrics) -> Metrics:
     """Write the report of a run whose rows are at hand, and return its metrics with the audit added."""
-    inspection = Inspection.of(model, partition)
+    inspection = Inspection(model, partition)
     metrics = {**metrics, "audit": inspection.audit(metrics)}
     scores = inspection.scores()
     detection = detection_chart(scores)
