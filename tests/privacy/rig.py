@@ -34,7 +34,8 @@ def rewrite(packed, **changes):
 class Rig:
     """`on_request` and `on_reply` take (stage, site, bytes), and return the bytes to deliver or None to lose them."""
 
-    def __init__(self, size, *, minimum=1, layout=LAYOUT, values=None):
+    def __init__(self, size, *, minimum=1, layout=LAYOUT, values=None, **sharing):
+        self.sharing = sharing
         self.roster, self.keys = issued(size)
         self.sites, self.layout, self.minimum = self.roster.sites, layout, minimum
         generator = np.random.default_rng(size)
@@ -50,7 +51,9 @@ class Rig:
 
     def restart(self, site, **policy):
         policy = Policy(**{"modes": MODES, "min_contributors": self.minimum} | policy)
-        self.responders[site] = Responder(self.keys[site], self.roster, policy, Path(self._folder.name, site))
+        self.responders[site] = Responder(
+            self.keys[site], self.roster, policy, Path(self._folder.name, site), **self.sharing
+        )
 
     def lose(self, stages):
         """Each of these sites is silent from the named stage on."""
@@ -86,7 +89,7 @@ class Rig:
 
     def collect(self, mode="masked", *, step=0, run="run", sites=None):
         self.requests, self.replies = {}, {}
-        collector = Collector(mode, self.roster, run, self.minimum)
+        collector = Collector(mode, self.roster, run, self.minimum, **self.sharing)
         return collector.collect(self.call, step, self.layout, dict.fromkeys(sites or self.sites, b"task"))
 
     def total(self, outcome):

@@ -1,6 +1,7 @@
 """The coordinator: it puts each step to the fleet, and advances the state by the total."""
 
 import logging
+import operator
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
@@ -20,6 +21,7 @@ from fedids.privacy.collector import Collector, Outcome
 from fedids.privacy.keys import Roster
 from fedids.privacy.layout import Abstain
 from fedids.privacy.messages import Refusal
+from fedids.privacy.policy import Compute
 from fedids.text import listed_with
 from fedids.training.plan import Setup
 from fedids.training.steps.sequence import list_steps
@@ -36,9 +38,17 @@ _TOO_FEW, _REOPENED = f"refused: {Refusal.TOO_FEW}", f"refused: {Refusal.REOPENE
 class Coordinator:
     """`wait(reason)` is called while a step cannot be taken: it returns when it is worth trying again, or raises."""
 
-    def __init__(self, setup: Setup, fleet: Fleet, roster: Roster, minimum: int, wait: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        fleet: Fleet,
+        roster: Roster,
+        minimum: int,
+        wait: Callable[[str], None],
+        compute: Compute = operator.call,
+    ) -> None:
         self._setup, self._fleet, self._roster, self._minimum, self._wait = setup, fleet, roster, minimum, wait
-        self._collector = Collector(setup.recipe.privacy, roster, setup.plan.run, minimum)
+        self._collector = Collector(setup.recipe.privacy, roster, setup.plan.run, minimum, compute)
         self._plan = setup.plan.to_json()
         self._totals_seen: dict[str, int] = {}
         self._warned: set[tuple[str, str]] = set()

@@ -1,6 +1,7 @@
 """A site: it answers the coordinator with numbers to be added up, and with nothing else."""
 
 import logging
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -16,7 +17,7 @@ from fedids.federation.step import State, Step, zeros
 from fedids.models.neural.learner import NetworkFactory
 from fedids.privacy.keys import Roster, SiteKeys
 from fedids.privacy.layout import Abstain, Arrays, Layout
-from fedids.privacy.policy import Policy
+from fedids.privacy.policy import Compute, Policy
 from fedids.privacy.responder import Responder
 from fedids.training.plan import Plan, Setup
 from fedids.training.steps.sequence import list_steps
@@ -53,6 +54,7 @@ class Site:
     willingness: float | None = None
     device: str = "cpu"
     network: NetworkFactory | None = None
+    compute: Compute = operator.call
     _part: _Part | None = field(default=None, init=False, repr=False)
     _problem: str = field(default="", init=False, repr=False)
 
@@ -75,7 +77,7 @@ class Site:
 
     @cached_property
     def _responder(self) -> Responder:
-        return Responder(self.keys, self.roster, self.policy, self.journal)
+        return Responder(self.keys, self.roster, self.policy, self.journal, self.compute)
 
     def _contribute(self, run: str, number: int, content: bytes) -> tuple[Layout, Arrays] | Abstain:
         try:

@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -122,14 +122,9 @@ class Codec:
         return totals
 
 
-def codec_for(mode: Mode, layout: Layout, sites: int) -> Codec:
+def codec_for(mode: Mode, fields: Iterable[tuple[str, Field]], sites: int) -> Codec:
     """The codec of the sites' vectors. Those in the clear are widened as they are added, and need no room to spare."""
-    return _codec(tuple(layout.items()), 1 if mode == "none" else sites)
-
-
-@lru_cache(maxsize=1)
-def _codec(fields: tuple[tuple[str, Field], ...], sites: int) -> Codec:
-    return Codec(dict(fields), sites)
+    return Codec(dict(fields), 1 if mode == "none" else sites)
 
 
 def check_layout(layout: Layout, sites: int) -> None:

@@ -1,5 +1,6 @@
 """The coordinator's side of the one primitive: ask every site, get the total."""
 
+import operator
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from fedids.privacy.layout import Arrays, Layout
 from fedids.privacy.masks import COORDINATOR, Channels
 from fedids.privacy.messages import Open
 from fedids.privacy.paillier import PublicKey
-from fedids.privacy.policy import Mode
+from fedids.privacy.policy import Compute, Mode
 from fedids.privacy.sealing import Sealed, encrypted_size
 from fedids.privacy.unmasking import masked_sum
 
@@ -31,10 +32,12 @@ class Outcome:
 class Collector:
     """Collects the sums of one run. A new one may take over between any two."""
 
-    def __init__(self, mode: Mode, roster: Roster, run: str, min_contributors: int) -> None:
+    def __init__(
+        self, mode: Mode, roster: Roster, run: str, min_contributors: int, compute: Compute = operator.call
+    ) -> None:
         if mode == "paillier" and roster.paillier is None:
             raise FedidsError("This fleet has no Paillier key. Issue keys with one, or use masked sums.")
-        self._mode, self._roster, self._run = mode, roster, run
+        self._mode, self._roster, self._run, self._compute = mode, roster, run, compute
         self._minimum = max(1, min_contributors)
         self._channels = Channels(COORDINATOR)
         self._key = roster.paillier if mode == "paillier" else None
@@ -45,7 +48,7 @@ class Collector:
         left_out = dict.fromkeys(sorted(tasks.keys() - known.keys()), "unknown_site")
         if len(known) < self._minimum:
             return Outcome(None, None, (), left_out)
-        codec = codec_for(self._mode, layout, len(known))
+        codec = codec_for(self._mode, layout.items(), len(known))
         opening = partial(
             Open,
             mode=self._mode,
@@ -58,7 +61,7 @@ class Collector:
         )
         by_task = {task: opening(task=task) for task in set(known.values())}
         openings = {site: by_task[task] for site, task in known.items()}
-        exchange = Exchange(call, self._roster, self._channels, opening().sum_id, self._minimum)
+        exchange = Exchange(call, self._roster, self._channels, opening().sum_id, self._minimum, self._compute)
 
         total = sealed = None
         if self._key:

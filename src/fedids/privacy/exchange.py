@@ -3,6 +3,7 @@
 import hmac
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 
 from fedids.privacy.keys import Roster
 from fedids.privacy.masks import Channels
@@ -23,28 +24,32 @@ from fedids.privacy.messages import (
     to_sign,
     unpack,
 )
+from fedids.privacy.policy import Compute
 
 Call = Callable[[Mapping[str, bytes]], dict[str, bytes]]
 """Sends one message to each site. Sites that fail or are late are absent from the result."""
-
-
 Requests = Mapping[str, Open | Continuation]
 Fits = Callable[[str, Answer], bool]
 
 
+@dataclass
 class Exchange:
     """`proofs` holds the proof of each site's latest signed answer."""
 
-    def __init__(self, call: Call, roster: Roster, channels: Channels, sum_id: bytes, minimum: int) -> None:
-        self._call, self.roster, self._channels, self.sum_id, self._minimum = call, roster, channels, sum_id, minimum
-        self.left_out: dict[str, str] = {}
-        self.proofs: dict[str, Proof] = {}
-        self._tag_keys: dict[str, bytes] = {}
+    call: Call
+    roster: Roster
+    channels: Channels
+    sum_id: bytes
+    minimum: int
+    compute: Compute
+    left_out: dict[str, str] = field(default_factory=dict)
+    proofs: dict[str, Proof] = field(default_factory=dict)
+    _tag_keys: dict[str, bytes] = field(default_factory=dict, repr=False)
 
     def connect(self, site: str, channel_key: bytes) -> bool:
         """Agree on the key of a site's tags, if its own is usable."""
         try:
-            self._tag_keys[site] = self._channels.key(site, channel_key, self.sum_id)
+            self._tag_keys[site] = self.channels.key(site, channel_key, self.sum_id)
         except ValueError:
             return False
         return True
@@ -56,14 +61,14 @@ class Exchange:
             if answers[site].minimum > len(answers):
                 del answers[site]
                 self.left_out[site] = f"refused: {Refusal.TOO_FEW}"
-        return answers if len(answers) >= self._minimum else {}
+        return answers if len(answers) >= self.minimum else {}
 
     def ask(self, requests: Requests, fits: Fits) -> dict[str, Answer]:
         """The authentic answers that fit. A request that many sites share is packed once."""
         distinct = {id(request): request for request in requests.values()}
         packed = {key: request.pack() for key, request in distinct.items()}
         digests = {key: digest(message) for key, message in packed.items()}
-        replies = self._call({site: packed[id(request)] for site, request in requests.items()})
+        replies = self.call({site: packed[id(request)] for site, request in requests.items()})
 
         def read(sites: list[str]) -> dict[str, Answer | str]:
             # A reply is let go once it is read, or a large fleet's vectors would all be in memory twice.
@@ -103,5 +108,5 @@ class Exchange:
             authentic = hmac.compare_digest(reply.signature, expected)
         else:
             self.proofs[site] = asked, reply.minimum, reply.signature
-            authentic = is_signed(self.roster.signing[site], stated, self.proofs[site])
+            authentic = self.compute(is_signed, self.roster.signing[site], stated, self.proofs[site])
         return reply if authentic else "bad_signature"

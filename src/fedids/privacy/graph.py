@@ -1,13 +1,15 @@
 """Who masks with whom: everyone with everyone, or in a large fleet the ring of Bell et al. (2020)."""
 
+import operator
 from collections.abc import Iterable
 from fractions import Fraction
-from functools import cache, lru_cache
+from functools import cache
 from itertools import accumulate, filterfalse, pairwise
 from math import comb
 
 from fedids.privacy.keys import Roster
 from fedids.privacy.messages import digest
+from fedids.privacy.policy import Compute
 
 LARGEST_COMPLETE = 100
 COLLUDING = Fraction(1, 20)
@@ -37,15 +39,14 @@ class Graph:
         return [holder for holder in self.holders(site) if holder != site]
 
 
-_shared_graph = lru_cache(maxsize=2)(Graph)
-
-
 class Participants:
     """Who started a sum and who has left it since. Those who were told the same story have the same `view`."""
 
-    def __init__(self, sum_id: bytes, starters: Iterable[str], roster: Roster) -> None:
+    def __init__(
+        self, sum_id: bytes, starters: Iterable[str], roster: Roster, compute: Compute = operator.call
+    ) -> None:
         # Signing keys give a random order, which the certificate authority drew and the coordinator cannot choose.
-        self.graph = _shared_graph(tuple(sorted(starters, key=roster.signing.__getitem__)))
+        self.graph = compute(Graph, tuple(sorted(starters, key=roster.signing.__getitem__)))
         self.absent: set[str] = set()
         self.present = self.graph.ring
         self.view = digest(sum_id, self.graph.ring)

@@ -27,18 +27,26 @@ from fedids.privacy.messages import (
     require,
     statement,
 )
+from fedids.privacy.policy import Compute
 
 
 class MaskedSum:
     """One site's secrets for one sum. Each round runs once, in order, and any refusal is final."""
 
     def __init__(
-        self, channels: Channels, roster: Roster, journal: Journal, opening: Open, codec: Codec, vector: Vector
+        self,
+        channels: Channels,
+        roster: Roster,
+        journal: Journal,
+        opening: Open,
+        codec: Codec,
+        vector: Vector,
+        compute: Compute,
     ) -> None:
         self.sum_id = opening.sum_id
         self.tag_key = channels.key(COORDINATOR, opening.key, self.sum_id)
         self._site, self._channels, self._roster, self._journal = channels.name, channels, roster, journal
-        self._codec, self._vector = codec, vector
+        self._codec, self._vector, self._compute = codec, vector, compute
         self._run, self._step, self._most_sites = opening.run, opening.step, opening.sites
         self._recorded = journal.recorded(opening.run, opening.step)
         self._mask_secret, self._self_seed = shamir.new_secret(), shamir.new_secret()
@@ -71,7 +79,7 @@ class MaskedSum:
         starters = set(request.starters)
         require(starters <= self._roster.signing.keys(), Refusal.UNKNOWN_SITE)
         require(self._site in starters and len(starters) <= self._most_sites, Refusal.MALFORMED)
-        self._participants = Participants(self.sum_id, starters, self._roster)
+        self._participants = Participants(self.sum_id, starters, self._roster, self._compute)
         graph = self._participants.graph
         require(request.keys.keys() == set(graph.neighbours(self._site)), Refusal.MALFORMED)
 
@@ -145,7 +153,7 @@ class MaskedSum:
         require(len(present) >= minimum and self._participants.suffices(), Refusal.TOO_FEW)
 
     def _verify(self, peer: str, stated: bytes, proof: Proof) -> None:
-        require(is_signed(self._roster.signing[peer], stated, proof), Refusal.BAD_SIGNATURE)
+        require(self._compute(is_signed, self._roster.signing[peer], stated, proof), Refusal.BAD_SIGNATURE)
 
     def _box(self, contents: Mapping[str, bytes], number: int) -> dict[str, bytes]:
         return {

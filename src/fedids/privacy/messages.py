@@ -3,7 +3,6 @@
 import hashlib
 import hmac
 from enum import StrEnum, auto
-from functools import lru_cache
 from typing import Annotated, Literal, TypeVar
 
 import msgpack
@@ -160,6 +159,14 @@ def unpack(model: type[Model], packed: bytes) -> Model:
     return model.model_validate(msgpack.unpackb(packed, use_list=False))
 
 
+def read_request(packed: bytes) -> tuple[Open | Continuation, bytes]:
+    """A request and its digest."""
+    try:
+        return unpack(Request, packed).root, digest(packed)
+    except ValueError:
+        raise RefusedError(Refusal.MALFORMED) from None
+
+
 def digest(*parts: object) -> bytes:
     """SHA-256 of an encoding in which no two lists of parts look alike."""
     return hashlib.sha256(msgpack.packb(parts)).digest()
@@ -179,9 +186,7 @@ def tag(key: bytes, signed: bytes) -> bytes:
     return hmac.digest(key, signed, "sha256")
 
 
-@lru_cache(maxsize=8192)
 def is_signed(public_key: bytes, stated: bytes, proof: Proof) -> bool:
-    """Cached, because the sites that share a process all check the same signatures."""
     asked, minimum, signature = proof
     try:
         Ed25519PublicKey.from_public_bytes(public_key).verify(signature, to_sign(stated, asked, minimum))

@@ -64,15 +64,17 @@ class PrivateKey:
     p: int = field(repr=False)
     q: int = field(repr=False)
 
-    def decrypt(self, ciphertexts: bytes) -> Iterator[int]:
+    def decrypt(self, ciphertexts: bytes) -> list[int]:
         """Decrypt modulo p and modulo q, and join the halves by the Chinese remainder theorem."""
         p, q = mpz(self.p), mpz(self.q)
         p_inverse, q_inverse = invert(p, q), invert(q, p)
+        plaintexts = []
         for ciphertext in self.public.split(ciphertexts):
             # c^(p-1) = 1 - mqp (mod p²), so its quotient by p is -mq.
             modulo_p = -(powmod(ciphertext, p - 1, p * p) // p) * q_inverse % p
             modulo_q = -(powmod(ciphertext, q - 1, q * q) // q) * p_inverse % q
-            yield int(modulo_p + (modulo_q - modulo_p) * p_inverse % q * p)
+            plaintexts.append(int(modulo_p + (modulo_q - modulo_p) * p_inverse % q * p))
+        return plaintexts
 
 
 def generate_key(bits: int) -> PrivateKey:

@@ -1,10 +1,13 @@
-"""What a site agrees to. The site enforces it, whatever the coordinator asks."""
+"""What a site agrees to, whatever the coordinator asks, and whether it shares computations with other sites."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Literal, Protocol, TypeVar, TypeVarTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
 Mode = Literal["masked", "paillier", "none"]
+Arguments = TypeVarTuple("Arguments")
+Result = TypeVar("Result")
 
 
 class Policy(BaseModel):
@@ -14,3 +17,9 @@ class Policy(BaseModel):
 
     modes: tuple[Mode, ...] = Field(default=("masked",), min_length=1)
     min_contributors: int = Field(default=3, ge=1)
+
+
+class Compute(Protocol):
+    """Calls a pure function that many parties call alike. Deployed, it is `operator.call`; a simulation memoises."""
+
+    def __call__(self, function: Callable[[*Arguments], Result], /, *arguments: *Arguments) -> Result: ...

@@ -1,8 +1,8 @@
 """A site's side of the one primitive: check the request against the policy, and answer with a protected vector."""
 
 import logging
+import operator
 from collections.abc import Callable
-from functools import lru_cache
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -19,20 +19,17 @@ from fedids.privacy.messages import (
     TAGGED,
     Abstention,
     Answer,
-    Continuation,
     Open,
     Refusal,
     Refused,
     RefusedError,
-    Request,
-    digest,
+    read_request,
     require,
     statement,
     tag,
     to_sign,
-    unpack,
 )
-from fedids.privacy.policy import Policy
+from fedids.privacy.policy import Compute, Policy
 
 Contribute = Callable[[str, int, bytes], tuple[Layout, Arrays] | Abstain]
 """From the run, the step and the task to this site's arrays."""
@@ -43,10 +40,12 @@ logger = logging.getLogger(__name__)
 class Responder:
     """Answers one request at a time, and takes part in one sum at a time: a new sum ends the one before."""
 
-    def __init__(self, keys: SiteKeys, roster: Roster, policy: Policy, journal: Path) -> None:
+    def __init__(
+        self, keys: SiteKeys, roster: Roster, policy: Policy, journal: Path, compute: Compute = operator.call
+    ) -> None:
         if roster.signing.get(keys.name) != keys.public:
             raise FedidsError(f"The roster does not list the key of site '{keys.name}'. Use both from the same kit.")
-        self._keys, self._roster, self._policy = keys, roster, policy
+        self._keys, self._roster, self._policy, self._compute = keys, roster, policy, compute
         self._signer = Ed25519PrivateKey.from_private_bytes(keys.signing)
         self._journal = Journal(journal)
         self._channels = Channels(keys.name)
@@ -68,10 +67,10 @@ class Responder:
         """Decrypt a Paillier total. One that is damaged, or not meant for this key and layout, raises FedidsError."""
         if self._keys.paillier is None:
             raise FedidsError(f"Site '{self._keys.name}' has no Paillier key. Issue keys with one.")
-        return sealing.unseal(self._keys.paillier, sealed, layout)
+        return sealing.unseal(self._keys.paillier, sealed, layout, self._compute)
 
     def _reply(self, packed: bytes, contribute: Contribute) -> Answer | Abstention:
-        request, asked = _read(packed)
+        request, asked = self._compute(read_request, packed)
         if isinstance(request, Open):
             answer = self._open(request, contribute)
         elif self._masked and self._masked.sum_id == request.sum_id:
@@ -101,7 +100,7 @@ class Responder:
         if isinstance(contribution, Abstain):
             return contribution
         layout, arrays = contribution
-        codec = codec_for(request.mode, layout, request.sites)
+        codec = self._compute(codec_for, request.mode, tuple(layout.items()), request.sites)
         require(codec.fingerprint == request.layout, Refusal.LAYOUT)
         vector = codec.encode(arrays)
         if isinstance(vector, Abstain):
@@ -111,14 +110,5 @@ class Responder:
             return Answer(data=vector.tobytes())
         if request.mode == "paillier" and key:
             return Answer(data=sealing.encrypt(key, codec, vector))
-        self._masked = MaskedSum(self._channels, self._roster, self._journal, request, codec, vector)
+        self._masked = MaskedSum(self._channels, self._roster, self._journal, request, codec, vector, self._compute)
         return self._masked.advertise(self._policy.min_contributors)
-
-
-@lru_cache(maxsize=1)
-def _read(packed: bytes) -> tuple[Open | Continuation, bytes]:
-    """Cached, since the sites that share a process are mostly sent the very same bytes."""
-    try:
-        return unpack(Request, packed).root, digest(packed)
-    except ValueError:
-        raise RefusedError(Refusal.MALFORMED) from None

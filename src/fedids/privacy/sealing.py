@@ -1,8 +1,8 @@
 """Vectors under Paillier: as many lanes to a ciphertext as fit, and the sealed total that sites open."""
 
 import math
+import operator
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import groupby, islice
 from typing import Literal
 
@@ -14,6 +14,7 @@ from fedids.privacy.codec import Codec, Lanes, Vector
 from fedids.privacy.layout import Arrays, Layout
 from fedids.privacy.messages import Message, unpack
 from fedids.privacy.paillier import PrivateKey, PublicKey
+from fedids.privacy.policy import Compute
 
 
 class Sealed(Message):
@@ -42,7 +43,7 @@ def encrypted_size(key: PublicKey, codec: Codec) -> int:
     return key.ciphertext_bytes * sum(count for *_, count in _groups(key, codec))
 
 
-def unseal(key: PrivateKey, sealed: bytes, layout: Layout) -> Arrays:
+def unseal(key: PrivateKey, sealed: bytes, layout: Layout, compute: Compute = operator.call) -> Arrays:
     """Decrypt a total. One that is damaged, or was sealed for another key or layout, raises FedidsError."""
     damaged = FedidsError("An encrypted total is damaged. Start the run again.")
     try:
@@ -56,16 +57,10 @@ def unseal(key: PrivateKey, sealed: bytes, layout: Layout) -> Arrays:
         raise FedidsError("An encrypted total holds other arrays than this step's. Start the run again.")
     if len(total.ciphertexts) != encrypted_size(key.public, codec) or total.contributors > total.sites:
         raise damaged
-    vector = _unpack(key.public, codec, iter(_decrypt(key, total.ciphertexts)))
+    vector = _unpack(key.public, codec, iter(compute(PrivateKey.decrypt, key, total.ciphertexts)))
     if vector is None or (arrays := codec.decode(vector, total.contributors)) is None:
         raise damaged
     return arrays
-
-
-@lru_cache(maxsize=4)
-def _decrypt(key: PrivateKey, ciphertexts: bytes) -> list[int]:
-    """Cached, because the sites that share a process all open the same total."""
-    return list(key.decrypt(ciphertexts))
 
 
 def _unpack(key: PublicKey, codec: Codec, plaintexts: Iterator[int]) -> Vector | None:

@@ -23,7 +23,7 @@ def masked_sum(exchange: Exchange, openings: Requests, codec: Codec) -> tuple[Ve
         return len(answer.data) == 2 * KEY_SIZE and not answer.boxes and exchange.connect(site, answer.data[:KEY_SIZE])
 
     adverts = exchange.enlist(openings, advertises)
-    participants = Participants(sum_id, _starters(adverts, exchange.left_out), exchange.roster)
+    participants = Participants(sum_id, _starters(adverts, exchange.left_out), exchange.roster, exchange.compute)
     if not participants.suffices():
         return nothing
     graph = participants.graph

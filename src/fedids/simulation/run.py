@@ -21,6 +21,7 @@ from fedids.privacy.policy import Policy
 from fedids.progress import Progress
 from fedids.simulation.fleet import LocalFleet
 from fedids.simulation.partition import Partition
+from fedids.simulation.shared_work import compute_once
 from fedids.threads import one_thread
 from fedids.training.folder import CHECKPOINT_FILE, RunFolder
 from fedids.training.plan import Items, Plan, Setup
@@ -80,12 +81,13 @@ def run_locally(
             willingness=willingness.get(name),
             device=device,
             network=network,
+            compute=compute_once,
         )
         for position, (name, data) in enumerate(partition.sites.items())
     }
     handlers = {name: site.handle for name, site in sites.items()}
     with one_thread, LocalFleet(handlers, workers, warm_up=lambda: Setup(plan, device, network).learner) as fleet:
-        coordinator = Coordinator(setup, fleet, roster, policy.min_contributors, _give_up)
+        coordinator = Coordinator(setup, fleet, roster, policy.min_contributors, _give_up, compute_once)
         for checkpoint in coordinator.run(checkpoint):  # noqa: B020
             folder.save(checkpoint)
             if progress:
