@@ -236,3 +236,15 @@ def test_real_headers_and_infinities(real_data: Path):
     assert {"Source IP", "Fwd Header Length", "Fwd Header Length.1"} <= set(table.columns)
     assert table.shape == (299, 85)
     assert table["Flow Packets/s"].null_count() == 1
+
+
+def test_rows_that_only_look_like_titles_or_totals_are_kept(blocks):
+    content = "name,size,note\r\n" + 'name,1,a\r\n\r\n,2,"b, c"\r\ntotal,3,d\r\n' * 9
+    assert read(content).rows() == [("name", 1, "a"), (None, 2, "b, c"), ("total", 3, "d")] * 9
+    with pytest.raises(FedidsError, match="line 38 does not fit"):
+        read(content + "x,4\r\n")
+
+
+def test_a_short_row_and_a_long_one_do_not_make_up_for_each_other():
+    with pytest.raises(FedidsError, match="line 5 does not fit"):
+        read(CLEAN + "1,2,tcp,0\n1,2,tcp,0,benign,\n")

@@ -18,7 +18,8 @@ from fedids.traffic.flows import FLOW_COLUMNS
 from fedids.traffic.order import EventOrder
 from fedids.traffic.packets.meter import Meter
 from fedids.traffic.readers.captures import CaptureParser, is_capture
-from fedids.traffic.readers.logs import LogParser, NotConnLogError, is_log
+from fedids.traffic.readers.formats import NotConnLogError
+from fedids.traffic.readers.logs import LogParser, is_log
 from fedids.traffic.readers.stream import NoFlowsError, capture_flows, log_flows
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".data", ".parquet", ".zip"}

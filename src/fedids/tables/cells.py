@@ -97,15 +97,26 @@ def looks_numeric(text: pl.Series) -> bool:
 def to_text(column: pl.Series) -> pl.Series:
     """Stripped text, with null for whatever is missing."""
     cell = pl.first().str.strip_chars(_PADDING)
-    return _strings(column).to_frame().select(pl.when(~cell.str.contains(_MISSING.pattern)).then(cell)).to_series()
+    present = pl.when(~cell.str.contains(_MISSING.pattern)).then(cell)
+    return by_spelling(_strings(column), lambda text: text.to_frame().select(present).to_series())
 
 
 def to_names(column: pl.Series, rename: Callable[[str], str] = str) -> pl.Series:
-    """Each cell's `name_of`, renamed. The work is done once per spelling, since categories and labels have few."""
-    column = _strings(column)
-    spellings = column.unique().to_list()
-    names = [(name := name_of(spelling or "")) and rename(name) for spelling in spellings]
-    return column if names == spellings else column.replace_strict(spellings, names, return_dtype=pl.String)
+    """Each cell's `name_of`, renamed."""
+
+    def names(spellings: pl.Series) -> pl.Series:
+        return pl.Series([(name := name_of(cell or "")) and rename(name) for cell in spellings], dtype=pl.String)
+
+    return by_spelling(_strings(column), names)
+
+
+def by_spelling(text: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """`convert(text)`, with the work done once for each different cell: quicker where cells repeat."""
+    spellings = text.unique()
+    converted = convert(spellings)
+    if converted.equals(spellings, check_dtypes=True):
+        return text
+    return text.replace_strict(spellings, converted, return_dtype=converted.dtype)
 
 
 def as_names(given: object) -> list[str]:

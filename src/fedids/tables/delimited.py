@@ -1,15 +1,12 @@
-"""Text tables, a block of lines at a time.
-
-Polars parses a regular block. A block with blank rows, repeated headers, loose quotes or ragged rows goes
-through the `csv` module, which is slower but can name the line.
-"""
+"""Text tables, a block at a time: lines that are not plain rows are mended or dropped, and Polars parses the rest."""
 
 import csv
 import io
 import logging
 import re
 import select
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
 from itertools import chain, islice
 
 import numpy as np
@@ -18,17 +15,17 @@ import polars as pl
 from fedids.errors import FedidsError
 from fedids.tables.cells import key
 from fedids.tables.decimals import comma_columns, with_points
-from fedids.tables.header import TOP_LINES, UNNAMED, Header, find_header, signature
+from fedids.tables.header import TOP_LINES, Header, find_header, signature
 
 log = logging.getLogger(__name__)
 
 MAX_LINE_BYTES = 1 << 20
 BLOCK_BYTES = 4 << 20
 _PAUSE_S = 0.1
-_PROBE_BYTES = 1 << 14
-_TOTALS = re.compile(r'"?(grand ?|sub-?)?(totals?|sum):?"?\s*($|[,;|\t])', re.IGNORECASE)
+_TOTALS = "(grand ?|sub-?)?(totals?|sum):?"
+_LONE_RETURN = re.compile(rb"\r(?=[^\n])")
 
-Types = dict[str, type[pl.DataType]]
+Types = Mapping[str, pl.DataType | type[pl.DataType]]
 
 
 def read_delimited(
@@ -44,29 +41,50 @@ def read_delimited(
     header = find_header(lines, source)
     body = block[sum(map(len, top[: header.lines])) :].removeprefix(b"\xef\xbb\xbf")
     text: Types = dict.fromkeys(header.names, pl.String)
-    probe = _parse(body[: body.rfind(b"\n", 0, _PROBE_BYTES) + 1], header, text)
-    numbers = set(filter(may_be_number, header.names))
-    types = text if probe is None else _types(probe, numbers)
     commas: set[str] = set()
-    rows = 0
+    types, rows = text, 0
     for line, block in chain([(header.lines + 1, body)], blocks):
-        frame = _parse(block, header, types)
-        may_have_commas = (b'"' if header.separator == "," else b",") in block
-        # Only as text can `1.200` be told from `1.2`, which matters once commas turn out to mark decimals.
-        if frame is None or (may_have_commas and types != text and comma_columns(frame)):
-            frame = _parse(block, header, text)
-        if frame is None:
-            frame = _parse_slowly(block, header, line, source)
-        if frame.is_empty():
+        plain = _plain_rows(block, header, line, source)
+        if not plain:
             continue
-        if pl.Float64 not in frame.dtypes:
-            if may_have_commas and len(commas) < frame.width:
-                commas |= comma_columns(frame)
-            types = text if commas else _types(frame, numbers)
+        try:
+            frame = parse_rows(plain, header.separator, types)
+        except pl.exceptions.ComputeError:  # A word in a column that held only numbers so far.
+            frame = parse_rows(plain, header.separator, text)
+        if (b'"' if header.separator == "," else b",") in plain and comma_columns(frame):
+            # Only as text can `1.200` be told from `1.2`, which matters once commas turn out to mark decimals.
+            frame = parse_rows(plain, header.separator, text) if pl.Float64 in frame.dtypes else frame
+            commas |= comma_columns(frame)
         if commas:
-            frame = with_points(frame, commas, rows, source)
+            frame, types = with_points(frame, commas, rows, source), text
+        elif pl.Float64 not in frame.dtypes:
+            frame = pl.DataFrame([_numbers_or_text(cells) if may_be_number(cells.name) else cells for cells in frame])
+            types = frame.schema
         rows += frame.height
         yield frame
+
+
+def parse_rows(lines: bytes, separator: str, types: Types, keep: Iterable[str] = ("*",)) -> pl.DataFrame:
+    """Lines that fit `row_pattern` as a frame. Empty and absent cells are null, and cells beyond `types` left out."""
+    # Polars takes the width from the first line, and unpacks bytes that start like an archive.
+    padded = (separator * (len(types) - 1) + "\n").encode() + lines
+    rows = pl.scan_csv(
+        padded, has_header=False, separator=separator, schema=types, truncate_ragged_lines=True, encoding="utf8-lossy"
+    )
+    return rows.select(keep).collect().slice(1)
+
+
+def row_pattern(separator: str, width: int | None = None) -> str:
+    """A line of so many cells, each of which is either enclosed in quotes or free of them."""
+    cell = f'(?:(?:"[^"]*")+|[^"{separator}]*)'
+    more = f"{{{width - 1}}}" if width else "*"
+    return f"^{cell}(?:[{separator}]{cell}){more}$"
+
+
+def split_lines(block: bytes) -> pl.Series:
+    """The lines as text, without their ends."""
+    lines = pl.read_csv(b"line\n" + block, separator="\n", quote_char=None, infer_schema=False, encoding="utf8-lossy")
+    return lines.to_series().fill_null("")
 
 
 def _blocks(stream: io.BufferedReader, source: str) -> Iterator[tuple[int, bytes]]:
@@ -79,8 +97,8 @@ def _blocks(stream: io.BufferedReader, source: str) -> Iterator[tuple[int, bytes
             size += len(parts[-1])
             ended = not parts[-1]
         data = b"".join(parts)
-        if b"\n" not in data:
-            data = data.replace(b"\r", b"\n")
+        if b"\r" in data:
+            data = _LONE_RETURN.sub(b"\n", data)
         _check_line_lengths(data, line, source)
         end = len(data) if ended else _end_of_rows(data)
         block, rest = data[:end], data[end:]
@@ -123,84 +141,67 @@ def _count(data: bytes, letter: str) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(letter)))
 
 
-def _types(frame: pl.DataFrame, numbers: set[str]) -> Types:
-    """The types to try on the next block, given this one as text."""
-    return {
-        column.name: pl.Float64
-        if column.name in numbers and column.cast(pl.Float64, strict=False).count() == column.count()
-        else pl.String
-        for column in frame
-    }
+def _numbers_or_text(text: pl.Series) -> pl.Series:
+    numbers = text.cast(pl.Float64, strict=False)
+    return numbers if numbers.count() == text.count() else text
 
 
-def _parse(block: bytes, header: Header, types: Types) -> pl.DataFrame | None:
-    """The block's rows, or None unless every line is a whole row of these types."""
-    has_quotes = b'"' in block
-    if has_quotes and f'{header.separator} "'.encode() in block:
-        return None
-    if _TOTALS.match(block[-_PROBE_BYTES:].rstrip().rpartition(b"\n")[2].decode(errors="replace")):
-        return None
-    try:
-        # Polars unpacks bytes that start like an archive, so it is given a line of its own to skip.
-        frame = pl.read_csv(
-            b"\n" + block,
-            skip_lines=1,
-            has_header=False,
-            separator=header.separator,
-            schema=types,
-            encoding="utf8-lossy",
+def _plain_rows(block: bytes, header: Header, line: int, source: str) -> bytes:
+    """The block as whole rows of data with strict quoting. Only the lines in doubt are looked at one by one."""
+    lines = split_lines(block)
+    if b'"' in block:
+        is_whole = lines.str.contains(row_pattern(header.separator, len(header.names)))
+    else:
+        separators = block.translate(None, bytes(set(range(256)) - {ord(header.separator), ord("\n")}))
+        is_whole = split_lines(separators).str.len_bytes() == len(header.names) - 1
+    in_doubt = ~is_whole | lines.str.contains(_no_data_pattern(header))
+    if not in_doubt.any():
+        return block
+    rows, end = (lines + "\n").to_list(), 0
+    for start in in_doubt.arg_true():
+        if start < end:
+            continue
+        place = f"{source}, line {line + start:,}"
+        below = (rows[at] for at in range(start, len(rows)))
+        reader = csv.reader(below, delimiter=header.separator, skipinitialspace=True)
+        try:
+            cells = _data_cells(next(reader), header, place)
+        except csv.Error as error:
+            raise FedidsError(f"{place} cannot be read ({error}). Look for an open quote.") from error
+        quoted = header.separator.join(cell and '"' + cell.replace('"', '""') + '"' for cell in cells)
+        end = start + reader.line_num
+        rows[start:end] = [quoted and quoted + "\n"] + [""] * (reader.line_num - 1)
+    return "".join(rows).encode()
+
+
+@lru_cache(maxsize=1)
+def _no_data_pattern(header: Header) -> str:
+    """Lines that may be blank, totals or like one above the data, as their first cell that is not empty shows."""
+    padding = r'[\s_"\x00\ufeff]*'
+    words = [padding.join(map(pl.escape_regex, cell)) for cell in header.cells if cell]
+    first = "|".join([_TOTALS, *words])
+    return rf"(?i)^({padding}[{header.separator}]?)*($|({first})\.?{padding}([{header.separator}]|$))"
+
+
+def _data_cells(row: list[str], header: Header, place: str) -> list[str]:
+    """A cell for each column, or none for a row that is blank, a comment, totals, or a title or the header again."""
+    width = len(header.names)
+    if not row or (len(row) < header.named and row[0].startswith(("#", "```"))):
+        return []
+    if key(row[0]).strip('"') in header.cells:
+        keys = signature(row)
+        if not keys or keys in header.above:
+            return []
+        if sorted(keys) == sorted(map(key, header.names)):
+            raise FedidsError(f"{place} repeats the header in another order. Give the two parts as separate files.")
+    if "" in row and re.fullmatch(_TOTALS + r"\s*", row[0], re.IGNORECASE):
+        log.info("%s is a row of totals, and is skipped.", place)
+        return []
+    if any("\n" in cell[:-1] and cell.count(header.separator) >= header.named - 1 for cell in row):
+        raise FedidsError(f"{place} opens a quote that swallows the rows below it. Close or remove it.")
+    if len(row) < header.named or "".join(row[width:]).strip():
+        raise FedidsError(
+            f"{place} does not fit the table: it fills {len(row):,} of {width:,} columns. "
+            "Mend or remove the line; look for a cut-off row, an open quote or an unquoted separator."
         )
-    except pl.exceptions.PolarsError:
-        return None
-    if has_quotes and frame.height != _count(block, "\n"):
-        return None
-    last = frame.to_series(-1)
-    if last.dtype == pl.String:
-        last = last.unique().str.strip_chars().replace("", None)
-        if pl.Float64 not in frame.dtypes and set(map(key, last.drop_nulls())) & set(map(key, header.names)):
-            return None
-    if not last.has_nulls():
-        return frame
-    # Polars pads short and blank rows, which shows only as an empty last cell.
-    blank = pl.all_horizontal(pl.col(pl.Float64).is_null(), pl.col(pl.String).fill_null("").str.strip_chars() == "")
-    whole = not has_quotes and _count(block, header.separator) == frame.height * (frame.width - 1)
-    return frame if whole and len(header.above) < 2 and not frame.select(blank.any()).item() else None
-
-
-def _parse_slowly(block: bytes, header: Header, line: int, source: str) -> pl.DataFrame:
-    lines = io.StringIO(block.decode(errors="replace"), newline="")
-    reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True)
-    width, rows, start = len(header.names), [], line
-    named = max((count for count, name in enumerate(header.names, 1) if not name.startswith(UNNAMED)), default=width)
-    openings = {"", *(cell for row in header.above for cell in row)}
-    try:
-        for row in reader:
-            first, start = start, line + reader.line_num
-            place = f"{source}, line {first:,}"
-            if not row or (len(row) < named and row[0].startswith(("#", "```"))):
-                continue
-            if key(row[0]).strip('"') in openings and _is_furniture(signature(row), header, place):
-                continue
-            if _TOTALS.fullmatch(row[0]) and "" in row:
-                log.info("%s is a row of totals, and is skipped.", place)
-                continue
-            if start - first > 1 and any("\n" in cell and cell.count(header.separator) >= named - 1 for cell in row):
-                raise FedidsError(f"{place} opens a quote that swallows the rows below it. Close or remove it.")
-            if len(row) < named or "".join(row[width:]).strip():
-                raise FedidsError(
-                    f"{place} does not fit the table: it fills {len(row):,} of {width:,} columns. "
-                    "Mend or remove the line; look for a cut-off row, an open quote or an unquoted separator."
-                )
-            rows.append(row[:width] + [""] * (width - len(row)))
-    except csv.Error as error:
-        raise FedidsError(f"{source}, line {start:,} cannot be read ({error}). Look for an open quote.") from error
-    columns = zip(*rows, strict=True) if rows else [()] * width
-    frame = pl.DataFrame([pl.Series(name, cells, pl.String) for name, cells in zip(header.names, columns, strict=True)])
-    return frame.select(pl.all().replace("", None))
-
-
-def _is_furniture(row: tuple[str, ...], header: Header, place: str) -> bool:
-    """Whether a row is blank, or a title or the header once more, as when files are joined."""
-    if row not in header.above and sorted(row) == sorted(map(key, header.names)):
-        raise FedidsError(f"{place} repeats the header in another order. Give the two parts as separate files.")
-    return not row or row in header.above
+    return row[:width] + [""] * (width - len(row))

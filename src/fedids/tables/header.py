@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from fedids.errors import FedidsError
 from fedids.tables.cells import is_label_name, key, name_of
@@ -36,6 +37,16 @@ class Header:
     names: tuple[str, ...]
     above: tuple[tuple[str, ...], ...]
     lines: int
+
+    @cached_property
+    def cells(self) -> set[str]:
+        return {"", *(cell for row in self.above for cell in row)}
+
+    @cached_property
+    def named(self) -> int:
+        """How many cells a row must have: columns at the end that have no name may be left off."""
+        places = (count for count, name in enumerate(self.names, 1) if not name.startswith(UNNAMED))
+        return max(places, default=len(self.names))
 
 
 def find_header(lines: list[str], source: str) -> Header:

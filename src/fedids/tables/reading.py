@@ -116,7 +116,7 @@ def _joined(parts: tuple[pl.Series, ...], source: str) -> pl.Series:
 
 
 def _report_missing(frame: pl.DataFrame, source: str) -> None:
-    missing = Counter({column.name: column.null_count() for column in frame.select(pl.col(pl.Float64))})
+    missing = Counter({column.name: column.null_count() for column in frame if column.dtype == pl.Float64})
     if missing.total():
         worst = ", ".join(f"{name} ({count:,})" for name, count in (+missing).most_common(3))
         log.info("%s has %s missing values, most in %s. Their rows are kept.", source, f"{missing.total():,}", worst)

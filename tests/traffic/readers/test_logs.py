@@ -208,3 +208,27 @@ def test_a_record_without_a_protocol_is_skipped(protocol):
     parser = LogParser("log")
     assert parser.parse(tsv([[*RECORDS[0][:6], protocol, *RECORDS[0][7:]], RECORDS[1]]).encode()).rows() == ROWS[1:]
     assert parser.skipped == {"with no protocol": 1}
+
+
+@pytest.mark.parametrize("name", ["json", "eve"])
+@pytest.mark.parametrize("broken", ['{"ts": 17', '{"event_type": "flow", "src', '{"ts": 1}{"ts": 2}', '{"a":' * 5000])
+def test_a_broken_json_line_costs_only_itself(name, broken):
+    parser = LogParser("log")
+    assert parser.parse(f"{FORMS[name]}{broken}\n{FORMS[name]}".encode()).rows() == ROWS * 2
+    assert parser.skipped == {"with broken JSON": 1}
+
+
+@pytest.mark.parametrize("value", ["NaN", "9" * 60, '"\\udc00"', '[{"a": 1}]'])
+def test_an_odd_value_under_a_key_that_is_not_used_costs_nothing(value):
+    assert LogParser("log").parse(as_json().replace('"C1"', value).encode()).rows() == ROWS
+
+
+@pytest.mark.parametrize("uid", ['"C1', 'C"1', '"C"1', '"C""1"'])
+def test_a_stray_quote_costs_no_line(uid):
+    assert LogParser("log").parse(tsv(RECORDS * 2).replace("C1", uid).encode()).rows() == ROWS * 2
+
+
+def test_an_empty_count_is_zero_and_one_that_is_cut_off_is_not():
+    parser = LogParser("log")
+    assert parser.parse(tsv([RECORDS[1][:12], [*RECORDS[1][:12], "", "", ""]]).encode()).rows() == ROWS[1:]
+    assert parser.skipped == {"with a missing or unreadable count": 1}
