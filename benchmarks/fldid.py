@@ -19,10 +19,9 @@ from fedids.data.fetch import locate
 from fedids.data.known import KNOWN
 from fedids.data.sources import Sources
 from fedids.detection.evaluation import evaluate_frames
-from fedids.detection.model import Model
-from fedids.federation.checkpoint import Checkpoint
 from fedids.report.audit.overlap import unseen_test
 from fedids.simulation.partition import load_partition
+from fedids.training.checkpoint import Checkpoint
 from fedids.training.export import model_of
 from fedids.training.plan import Setup
 
@@ -41,7 +40,7 @@ def train_and_score_each_round(recipe, data, device):
         def note(step, done, total):
             if step == "train":
                 checkpoint = Checkpoint.load(Path(folder, "checkpoint.safetensors"))
-                model = Model.parse(model_of(Setup(checkpoint.history.plan), checkpoint.state), "The model")
+                model = model_of(Setup(checkpoint.history.plan), checkpoint.state)
                 scores, rest = (evaluate_frames(model, test, model.schema.label) for test in (partition.test, unseen))
                 rounds.append({**scores, "unseen": rest})
 

@@ -18,7 +18,7 @@ from measure import command, run_parts, show
 import fedids
 from fedids.data.fetch import locate
 from fedids.data.known import KNOWN
-from fedids.models.neural.choice import make_learner
+from fedids.models.neural.family import make_learner
 from fedids.models.neural.local_training import LocalTraining
 from fedids.streams import open_source
 

@@ -22,9 +22,8 @@ from fedids.data.fetch import locate
 from fedids.data.known import KNOWN
 from fedids.data.sources import Sources
 from fedids.detection.evaluation import evaluate_frames
-from fedids.detection.model import Model
 from fedids.simulation.partition import load_partition
-from fedids.simulation.run import run_locally
+from fedids.simulation.run import Simulation
 from fedids.tables.conform import conform
 from fedids.training.export import model_of
 from fedids.training.folder import RunFolder
@@ -66,14 +65,14 @@ def training_rows(name):
 
 def train(sources, seed, rates=(0.01,), *, site_rows=True, **settings):
     """The test scores of one trained network: alone, and with the last steps taken at each rate."""
-    recipe = resolve_recipe("default", settings, seed=seed, privacy="none")
+    recipe = resolve_recipe("default", {**settings, "seed": seed, "privacy": "none"})
     partition = load_partition(sources, recipe)
     if not site_rows:
         name, data = next(iter(partition.sites.items()))
         nothing = data.training.take(slice(0))
         partition = replace(partition, sites={name: replace(data, training=nothing, validation=nothing)})
     with tempfile.TemporaryDirectory() as folder:
-        finished = run_locally(recipe, partition, RunFolder(Path(folder)), workers=1)
+        finished = Simulation(recipe, partition).run(RunFolder(Path(folder)), workers=1)
     models = {str(rate): at_rate(finished, partition, rate) for rate in rates}
     first = models[str(rates[0])]
     models[ALONE] = first.with_rule(replace(first.rule, baseline=None, margin_threshold=0.0))
@@ -88,7 +87,7 @@ def at_rate(finished, partition, rate):
     for step in (BaselineStep(setup), CalibrateStep(setup)) if rate != plan.recipe.false_alarms else ():
         shares = [share for party in parties if (share := step.contribute(state, party, 0))]
         state = step.advance(state, {name: np.sum([share[name] for share in shares], axis=0) for name in shares[0]})
-    return Model.parse(model_of(setup, state), "The model")
+    return model_of(setup, state)
 
 
 def over_seeds(function, *arguments):

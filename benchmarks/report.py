@@ -9,8 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from fedids.data.sources import Sources
 from fedids.simulation.partition import load_partition
-from fedids.simulation.results import results_from_rows
-from fedids.simulation.run import run_locally
+from fedids.simulation.run import Simulation
 from fedids.training.folder import RunFolder
 from fedids.training.recipe import Recipe
 
@@ -31,8 +30,8 @@ def main():
     partition = load_partition(Sources("rt-iot2022"), Recipe())
     with tempfile.TemporaryDirectory() as scratch:
         folder = RunFolder(Path(scratch))
-        finished = run_locally(Recipe(), partition, folder, workers=1)
-        model, metrics = results_from_rows(finished, partition)
+        finished = Simulation(Recipe(), partition).run(folder, workers=1)
+        model, metrics = finished.results(partition)
         metrics, cpu_s = timed(report, folder.path, finished, partition, model, metrics)
         kilobytes = (folder.path / "report.html").stat().st_size // 1000
     audit = metrics["audit"]

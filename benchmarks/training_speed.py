@@ -32,7 +32,7 @@ from fedids.data.site_data import derive_seed
 from fedids.data.sources import Sources
 from fedids.features.rows import Rows
 from fedids.simulation.partition import load_partition
-from fedids.simulation.run import run_locally
+from fedids.simulation.run import Simulation
 from fedids.training.folder import RunFolder
 
 
@@ -82,7 +82,7 @@ def race(count):
 
     def with_fedids():
         with tempfile.TemporaryDirectory() as scratch:
-            return run_locally(recipe, partition, RunFolder(Path(scratch)))
+            return Simulation(recipe, partition).run(RunFolder(Path(scratch)))
 
     finished, ours_s = timed(with_fedids)
     setup, encoder = finished.setup, finished.setup.encoder(finished.state)
@@ -90,7 +90,7 @@ def race(count):
         (torch.tensor(encoder.encode(data.training)), torch.tensor(data.training.labels))
         for data in partition.sites.values()
     ]
-    first_weights = setup.learner.initial_weights(derive_seed(recipe.seed, "weights"))["parameters"]
+    first_weights = setup.family.learner.initial_weights(derive_seed(recipe.seed, "weights"))["parameters"]
     tries = []
     for threads in sorted({1, cpu_count()}):
         torch.set_num_threads(threads)
@@ -101,7 +101,7 @@ def race(count):
     test = Rows.from_frame(partition.test[0], partition.schema)
     features = encoder.encode(test)
     logits = (
-        setup.learner.logits(setup.weights(finished.state), features),
+        setup.family.logits(finished.state, features),
         network(torch.tensor(features)).detach().numpy(),
     )
     ours, theirs = (np.mean(scores.argmax(axis=1) == test.labels) for scores in logits)

@@ -1,13 +1,13 @@
 """The Python API. The heavy parts are imported when they are first used, so that detection never loads them."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedids.errors import needs_extra
 from fedids.files import File
+from fedids.options import RunOptions, documents_options
 from fedids.progress import Progress
 
 if TYPE_CHECKING:
@@ -35,73 +35,41 @@ class Run:
         return Detector.load(self.path)
 
 
+@documents_options
 def train(
     data: Any,
     out: File,
     *,
     recipe: "File | Recipe | None" = None,
-    settings: Mapping[str, Any] | None = None,
     resume: bool = False,
-    overwrite: bool = False,
-    test: Any = None,
-    label: str | None = None,
-    benign: str | Sequence[str] = (),
-    schema: File | None = None,
-    exclude: File | None = None,
-    coordinator_data: Any = None,
-    contracts: Any = None,
-    willingness: Mapping[str, float] | None = None,
-    device: str = "cpu",
     network: "NetworkFactory | None" = None,
-    workers: int | None = None,
     progress: Progress | None = None,
-    **shorthands: Any,
+    **options: Any,
 ) -> Run:
     """Train one detector across sites on this machine, and write the run to the folder `out`.
 
     `data` is a known set's name, a file, a folder or a frame to split among sites; or a list or a dict of those, one
-    per site. `settings` changes the recipe by dotted keys, and `sites`, `split`, `coordinator_rows`, `rounds`,
-    `privacy`, `false_alarms` and `seed` are shorthands for some. `network(width, classes)` builds a PyTorch module of
-    your own that gives logits.
+    per site. `network(width, classes)` builds a PyTorch module of your own that gives logits. Of the options,
+    `settings` is a dict by dotted key, and `willingness` a dict by site.
     """
     with needs_extra("train"):
         from fedids.data.sources import Sources
         from fedids.report.run import report_local_run
-        from fedids.simulation.partition import load_partition
-        from fedids.simulation.results import results_from_rows
-        from fedids.simulation.run import history_of, run_locally
+        from fedids.simulation.run import Simulation
         from fedids.training.folder import RunFolder
-        from fedids.training.offer import draw_willingness, make_offer
-        from fedids.training.recipe import resolve_recipe
 
-    folder = RunFolder(Path(out))
-    stored = folder.open(resume=resume, overwrite=overwrite)
-    recipe = resolve_recipe(recipe or (stored.history.plan.recipe if stored else "default"), settings, **shorthands)
-    if stored:
-        folder.check_recipe(stored.history, recipe)
-
-    types, menu = make_offer(contracts, recipe)
-    partition = load_partition(Sources(data, test, label, benign, schema, exclude, coordinator_data), recipe, progress)
-    willingness = draw_willingness(types, list(partition.sites), recipe.seed, willingness or {})
+    folder, given = RunFolder(Path(out)), RunOptions(**options)
+    recipe, stored = folder.open(recipe, given, resume=resume)
+    sources = Sources.of(data, given, stored.history.plan.schema if stored else None)
+    simulation = replace(Simulation.load(sources, recipe, given, progress), network=network)
     if stored and folder.finished:
-        folder.check_same_run(stored.history, history_of(recipe, partition, stored, menu, willingness, network))
+        simulation.first_checkpoint(folder, stored)  # refuses other data
         log.info("The run in %s had already finished; these are the scores that it ended with.", folder.path)
         return Run(folder.path, folder.metrics())
 
-    finished = run_locally(
-        recipe,
-        partition,
-        folder,
-        stored=stored,
-        menu=menu,
-        willingness=willingness,
-        device=device,
-        network=network,
-        workers=workers,
-        progress=progress,
-    )
-    model, metrics = results_from_rows(finished, partition)
-    metrics = report_local_run(folder.path, finished, partition, model, metrics)
+    finished = simulation.run(folder, stored, given.workers, progress)
+    model, metrics = finished.results(simulation.partition)
+    metrics = report_local_run(folder.path, finished, simulation.partition, model, metrics)
     folder.finish(finished.checkpoint.history, model.content, metrics)
     return Run(folder.path, metrics)
 

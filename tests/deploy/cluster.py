@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fedids.deploy import authority
-from fedids.federation.checkpoint import Checkpoint
+from fedids.training.checkpoint import Checkpoint
 
 LOOPBACK = "127.0.0.1"
 PATIENCE_S = 240

@@ -12,10 +12,10 @@ from fedids.deploy.agent import Agent, Settings, policy_of
 from fedids.deploy.installed import roll_back
 from fedids.deploy.kit import Kit
 from fedids.deploy.limits import Limits
-from fedids.federation.checkpoint import Checkpoint, History
-from fedids.federation.coordinator import Coordinator
 from fedids.tables.infer import infer_schema
+from fedids.training.checkpoint import Checkpoint, History
 from fedids.training.export import model_of
+from fedids.training.loop import RunLoop
 from fedids.training.plan import Plan, Setup
 from fedids.training.recipe import BUILT_IN
 
@@ -55,11 +55,11 @@ class Bench:
         self.checkpoint = Checkpoint(History(self.setup.plan))
 
     @property
-    def coordinator(self):
-        return Coordinator(self.setup, self, Kit.load(self.folder / "kits/server", "server").roster, 3, self._wait)
+    def loop(self):
+        return RunLoop(self.setup, self, Kit.load(self.folder / "kits/server", "server").roster, 3, self._wait)
 
     def advance(self, until=None):
-        for self.checkpoint in self.coordinator.run(self.checkpoint):  # noqa: B020
+        for self.checkpoint in self.loop.run(self.checkpoint):  # noqa: B020
             if self.checkpoint.step == until:
                 break
         return self.checkpoint.history.records
@@ -67,7 +67,7 @@ class Bench:
     def run_through(self, run="1" * 32, **settings):
         self.plan(run, **settings)
         self.advance()
-        return self.coordinator.finish(self.checkpoint)
+        return self.loop.finish(self.checkpoint, list(SITES))
 
     def model(self, name="a"):
         return (self.folder / "kits" / name / "model.onnx").read_bytes()
@@ -102,8 +102,8 @@ def test_a_run_keeps_its_rows_when_the_data_grows_and_the_site_restarts(bench):
     traffic_table(900, 7).write_csv(bench.folder / "a.csv")
     bench.start("a")
     bench.advance()
-    assert model_of(bench.setup, bench.checkpoint.state) == undisturbed
-    bench.coordinator.finish(bench.checkpoint)
+    assert model_of(bench.setup, bench.checkpoint.state).content == undisturbed
+    bench.loop.finish(bench.checkpoint, list(SITES))
     assert not list(bench.folder.glob("kits/*/rows-*"))
 
     bench.run_through("3" * 32)
@@ -121,7 +121,7 @@ def test_a_rollback_holds_until_the_next_run(bench):
     with (bench.folder / "kits/a/model.onnx").open("rb") as reader:
         roll_back(bench.folder / "kits/a")
         assert reader.read() == second != first  # replaced, not written over
-    assert bench.coordinator.finish(bench.checkpoint) == list("abc")
+    assert bench.loop.finish(bench.checkpoint, list(SITES)) == list("abc")
     assert bench.model() == first
     roll_back(bench.folder / "kits/a")
     assert bench.model() == second
@@ -155,7 +155,7 @@ def test_a_site_that_missed_a_whole_run_still_gets_its_model(bench, privacy):
     bench.start("abc", policy=policy)
     bench.run_through(privacy=privacy)
     bench.start("d", policy=policy)
-    assert bench.coordinator.finish(bench.checkpoint, ["d"]) == ["d"]
+    assert bench.loop.finish(bench.checkpoint, ["d"]) == ["d"]
     assert bench.model("d") == bench.model("a")
 
 
@@ -232,7 +232,7 @@ def test_a_step_to_which_nobody_has_anything_to_add_does_not_wait_for_the_absent
     (bench.folder / "d.csv").write_text("x,y\n1,2\n")
     bench.start("abcd")
     bench.plan()
-    assert len(bench.advance()) == len(bench.coordinator.steps)
+    assert len(bench.advance()) == len(bench.loop.steps)
 
 
 def test_a_round_that_cannot_be_reopened_is_lost_but_no_other_step_is(bench):
@@ -258,7 +258,7 @@ def test_the_limits_admit_every_built_in_recipe_and_never_underrate_its_network(
     setup = Setup(Plan("", Recipe.load(name), SCHEMA))
     Limits().check(setup.plan)
     with pytest.raises(FedidsError, match="--limit weights="):
-        Limits(weights=setup.weight_sizes["parameters"] - 1).check(setup.plan)
+        Limits(weights=setup.family.weight_sizes["parameters"] - 1).check(setup.plan)
 
 
 @pytest.mark.parametrize(

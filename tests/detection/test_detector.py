@@ -5,7 +5,7 @@ import pytest
 from samples import model_bytes, quick_train, traffic_table
 
 from fedids import Detector, FedidsError
-from fedids.federation.checkpoint import Checkpoint
+from fedids.training.checkpoint import Checkpoint
 from fedids.training.plan import Setup
 
 FRESH = traffic_table(200, seed=9)
@@ -20,7 +20,7 @@ def test_the_model_file_agrees_with_the_learner(run):
     checkpoint = Checkpoint.load(run.path / "checkpoint.safetensors")
     setup = Setup(checkpoint.history.plan)
     features = np.random.default_rng(0).normal(size=(3000, setup.width)).astype(np.float32)
-    expected = setup.learner.logits(setup.weights(checkpoint.state), features)
+    expected = setup.family.logits(checkpoint.state, features)
     np.testing.assert_allclose(run.detector.model.logits(features), expected, atol=1e-4)
 
 

@@ -32,8 +32,8 @@ def compare(out, data=TABLE, settings=None, **options):
 @pytest.fixture
 def ran(monkeypatch):
     """The jobs that were run in this process."""
-    jobs, run = [], Job.run
-    monkeypatch.setattr(Job, "run", lambda job: jobs.append(job) or run(job))
+    jobs, run = [], Job.score
+    monkeypatch.setattr(Job, "score", lambda job: jobs.append(job) or run(job))
     return jobs
 
 

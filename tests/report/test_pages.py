@@ -10,8 +10,8 @@ import pytest
 from samples import QUICK, quick_train, traffic_table
 
 import fedids
-from fedids.federation.checkpoint import Checkpoint
 from fedids.report.run import report_totals
+from fedids.training.checkpoint import Checkpoint
 from fedids.training.export import attendance_of
 
 HOSTILE = "</title></pre><img src=x onerror=\"alert('x')\">{{7*7}}"

@@ -6,10 +6,10 @@ import pytest
 from samples import quick_train, traffic_table
 
 from fedids import FedidsError
-from fedids.federation.checkpoint import Checkpoint
-from fedids.federation.fleet import Failure
+from fedids.federation.messages import Failure
 from fedids.simulation import run as simulation
 from fedids.simulation.fleet import LocalFleet
+from fedids.training.checkpoint import Checkpoint
 
 TYPES = {"willingness": list(range(1, 11)), "share": [1] * 10}
 SITES = {

@@ -5,13 +5,13 @@ import pytest
 from samples import model_bytes, quick_train, traffic_table
 
 from fedids import FedidsError
-from fedids.federation.checkpoint import Checkpoint
-from fedids.federation.fleet import Failure
+from fedids.federation.messages import Failure
 from fedids.federation.site import Site
 from fedids.privacy.codec import Codec
 from fedids.privacy.layout import Abstain
 from fedids.simulation import run as simulation
 from fedids.simulation.fleet import LocalFleet
+from fedids.training.checkpoint import Checkpoint
 
 TABLE = traffic_table()
 
@@ -66,7 +66,7 @@ def test_a_blind_coordinator_keeps_only_ciphertexts_and_resumes(tmp_path):
     assert [file.stat().st_mode & 0o777 for file in keys] == [0o600] * 3
     blind = quick_train(TABLE, tmp_path / "blind", privacy="paillier", resume=True)
     checkpoint = Checkpoint.load(blind.path / "checkpoint.safetensors")
-    assert set(checkpoint.state) == {f"sealed.{step}" for step in range(checkpoint.step)}
+    assert set(checkpoint.state.arrays) == {f"sealed.{step}" for step in range(checkpoint.step)}
     assert model_bytes(blind) == model_bytes(quick_train(TABLE, tmp_path / "open"))
 
 
@@ -89,7 +89,7 @@ def test_a_blind_site_catches_up_after_an_absence_and_after_losing_its_memory(tm
     monkeypatch.setattr(LocalFleet, "call", patchy_call)
     run = quick_train(TABLE, tmp_path, privacy="paillier", progress=lambda _, done, __: steps_done.__setitem__(0, done))
     assert run.metrics["federation"]["left_out"] == {"site-02": {"silent": 2}, "site-03": {"behind": 1}}
-    assert len({site._part.state["parameters"].tobytes() for site in sites.values()}) == 1
+    assert len({site._part.state.arrays["parameters"].tobytes() for site in sites.values()}) == 1
     assert {site._part.steps_done for site in sites.values()} == {steps_done[0]}
 
 

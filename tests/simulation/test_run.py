@@ -14,10 +14,10 @@ from samples import QUICK, model_bytes, quick_train, traffic_table
 import fedids
 from fedids import FedidsError
 from fedids.data.sources import Table
-from fedids.federation.checkpoint import Checkpoint
 from fedids.federation.site import Site
-from fedids.models.neural.rounds import TrainStep
+from fedids.models.neural.rounds import AveragingRound
 from fedids.simulation.fleet import LocalFleet
+from fedids.training.checkpoint import Checkpoint
 
 TABLE = traffic_table()
 
@@ -35,7 +35,7 @@ def stop_after(step):
 
 
 def state_of(run):
-    return Checkpoint.load(run.path / "checkpoint.safetensors").state
+    return Checkpoint.load(run.path / "checkpoint.safetensors").state.arrays
 
 
 @pytest.fixture(scope="module")
@@ -143,13 +143,13 @@ def test_the_held_out_fifth_touches_nothing_either(reference, tmp_path):
 
 
 def test_a_site_whose_update_is_not_finite_abstains_and_is_named(tmp_path, monkeypatch, caplog):
-    contribute = TrainStep.contribute
+    contribute = AveragingRound.contribute
 
     def poisoned(self, state, site, seed):
         arrays = contribute(self, state, site, seed)
         return {**arrays, "parameters": arrays["parameters"] * np.inf} if len(site.training) < 100 else arrays
 
-    monkeypatch.setattr(TrainStep, "contribute", poisoned)
+    monkeypatch.setattr(AveragingRound, "contribute", poisoned)
     with caplog.at_level(logging.WARNING):
         run = quick_train({"a": TABLE, "b": traffic_table(seed=1), "small": traffic_table(90, seed=2)}, tmp_path)
     assert run.metrics["federation"]["left_out"] == {"small": {"not_finite": 4}}
@@ -216,7 +216,7 @@ def test_coordinator_rows_are_the_only_labels(tmp_path):
 def test_a_coordinator_takes_more_steps_only_if_it_holds_every_label(tmp_path, sites_have_labels, batches):
     site = TABLE if sites_have_labels else TABLE.drop("label")
     quick_train({"a": site}, tmp_path, {"training.steps": 5, "training.batch": 8}, coordinator_data=TABLE, rounds=1)
-    assert Checkpoint.load(tmp_path / "checkpoint.safetensors").state["curves"][0, 0, 0] == 8 * batches
+    assert Checkpoint.load(tmp_path / "checkpoint.safetensors").state.arrays["curves"][0, 0, 0] == 8 * batches
 
 
 def test_batch_norm_statistics_of_the_fleet_are_the_pooled_ones(tmp_path):

@@ -8,7 +8,6 @@ from typer import Option
 
 from fedids.cli import options
 from fedids.cli.console import print_table, progress_bar, stdout
-from fedids.cli.run_options import for_api, takes_run_options
 from fedids.cli.summary import print_audit
 from fedids.errors import FedidsError, needs_extra
 from fedids.text import printable
@@ -33,7 +32,7 @@ Baselines = Annotated[
 ]
 
 
-@takes_run_options
+@options.takes_run_options()
 def compare(
     data: options.Data,
     out: Out,
@@ -57,7 +56,7 @@ def compare(
             seeds=seeds,
             baselines=[name for name in baselines or BASELINES if name != "none"],
             progress=progress,
-            **for_api(run_options),
+            **options.for_api(run_options),
         )
     _print(comparison)
 

@@ -15,6 +15,7 @@ from fedids.cli import options
 from fedids.cli.console import print_table, progress_bar, stderr, stdout
 from fedids.cli.summary import print_run
 from fedids.errors import FedidsError, needs_extra
+from fedids.options import RunOptions
 from fedids.text import printable
 
 if TYPE_CHECKING:
@@ -131,51 +132,29 @@ def site(
 
 
 @app.command()
+@options.takes_run_options("schema", "sites", "split", "coordinator_rows", "willingness", "device", "workers")
 def train(
     kit: AdminKit,
     out: options.Out,
     recipe: options.RecipeName = None,
-    settings: options.Settings = None,
     resume: options.Resume = False,
-    overwrite: options.Overwrite = False,
     schema: Annotated[
         str | None, Option(metavar="FILE|SET", help="An agreed schema.json, or a known set.  [default: flows]")
     ] = None,
-    label: options.Label = None,
-    benign: options.Benign = None,
-    test: options.Test = None,
-    coordinator_data: options.CoordinatorData = None,
-    exclude: options.Exclude = None,
-    rounds: options.Rounds = None,
-    privacy: options.Privacy = None,
     min_sites: MinSites = 3,
-    false_alarms: options.FalseAlarms = None,
-    contracts: options.Contracts = None,
-    seed: options.Seed = None,
+    **run_options: Any,
 ) -> None:
     """Train one detector across the fleet, and bring back the run's folder."""
     with needs_extra("fleet"):
-        from fedids.data.sources import Sources
         from fedids.deploy import training
         from fedids.deploy.kit import ADMIN, Kit
         from fedids.training.folder import RunFolder
 
+    given = RunOptions(schema=schema, **options.for_api(run_options))
     with progress_bar() as bar:
+        progress = bar if stderr.is_terminal else _log_step
         metrics = training.train(
-            Kit.load(kit, ADMIN),
-            RunFolder(out),
-            Sources(None, test, label, benign or (), schema, exclude, coordinator_data),
-            recipe=recipe,
-            settings=options.parse_pairs(settings),
-            contracts=contracts,
-            minimum=min_sites,
-            resume=resume,
-            overwrite=overwrite,
-            progress=bar if stderr.is_terminal else _log_step,
-            rounds=rounds,
-            privacy=privacy,
-            false_alarms=false_alarms,
-            seed=seed,
+            Kit.load(kit, ADMIN), RunFolder(out), recipe, given, min_sites, progress, resume=resume
         )
     print_run(Run(out, metrics))
 

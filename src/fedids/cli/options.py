@@ -1,12 +1,28 @@
 """Arguments and options that several commands share."""
 
+import inspect
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from fedids.errors import FedidsError
+from fedids.options import OPTIONS, Function
+
+_PAIRS = ("settings", "willingness")
+_TYPES: dict[str, Any] = {
+    **dict.fromkeys((*_PAIRS, "benign"), list[str] | None),
+    **dict.fromkeys(("test", "schema", "exclude", "coordinator_data", "contracts"), Path | None),
+}
+"""Where the command line takes another type than Python does."""
+
+
+def _run_option(name: str) -> Any:
+    flag, about = "--set" if name == "settings" else f"--{name.replace('_', '-')}", OPTIONS[name].metadata
+    return Option(flag, metavar=about["metavar"], help=about["help"])
+
 
 ModelArgument = Annotated[Path, Argument(metavar="MODEL", help="A model file, or the run's folder that holds it.")]
 Data = Annotated[
@@ -18,34 +34,37 @@ Out = Annotated[Path, Option(metavar="RUN", help="The folder to write the run to
 RecipeName = Annotated[
     str | None, Option(metavar="NAME|FILE", help="default, fedavg, cfedssl, fldid, contract-dnn, or a TOML file.")
 ]
-Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting of the recipe.")]
 Resume = Annotated[bool, Option("--resume", help="Go on from the run's checkpoint.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is there.")]
-Sites = Annotated[int | None, Option(metavar="N", help="How many sites to split one input among.  [default: 10]")]
-Split = Annotated[str | None, Option(metavar="HOW", help="iid, dirichlet:ALPHA or by:COLUMN.  [default: iid]")]
-Test = Annotated[Path | None, Option(metavar="FILE", help="Rows to score on, instead of a fifth held out.")]
-Label = Annotated[str | None, Option(metavar="COLUMN", help="The label column, or 'none' to ignore labels.")]
-Benign = Annotated[list[str] | None, Option(metavar="NAME", help="A label that means normal traffic; may be repeated.")]
-SchemaFile = Annotated[Path | None, Option("--schema", metavar="FILE", help="An agreed schema.json.")]
-Exclude = Annotated[Path | None, Option(metavar="FILE", help="A TOML file of hosts and periods not to learn from.")]
-CoordinatorData = Annotated[Path | None, Option(metavar="FILE", help="Labelled rows that the coordinator holds.")]
-CoordinatorRows = Annotated[
-    int | None, Option(metavar="N", help="Move N labelled rows to the coordinator and hide the sites' labels.")
-]
-Rounds = Annotated[int | None, Option(metavar="N", help="Rounds of training.")]
-Privacy = Annotated[
-    Literal["masked", "paillier", "none"] | None, Option(help="How sums are hidden.  [default: masked]")
-]
-FalseAlarms = Annotated[
-    float | None, Option(metavar="RATE", help="The share of benign rows that may be flagged.  [default: 0.01]")
-]
-Contracts = Annotated[Path | None, Option(metavar="TYPES.csv", help="Offer contracts to these types of site.")]
-Willingness = Annotated[
-    list[str] | None, Option(metavar="SITE=VALUE", help="A site's willingness, instead of one drawn from the shares.")
-]
-Seed = Annotated[int | None, Option(metavar="N", help="The seed of splits and training.  [default: 0]")]
-Device = Annotated[Literal["cpu", "cuda"], Option(help="Where to train.")]
-Workers = Annotated[int | None, Option(min=1, metavar="N", help="How many processes to use.  [default: one per core]")]
+Overwrite = Annotated[bool, _run_option("overwrite")]
+Benign = Annotated[list[str] | None, _run_option("benign")]
+Exclude = Annotated[Path | None, _run_option("exclude")]
+Device = Annotated[Literal["cpu", "cuda"], _run_option("device")]
+
+
+def takes_run_options(*left_out: str) -> Callable[[Function], Function]:
+    """Show Typer a run's options in place of the command's `**run_options`."""
+
+    def decorate(command: Function) -> Function:
+        *own, _ = inspect.signature(command).parameters.values()
+        shared = [
+            inspect.Parameter(
+                name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=None if name in _TYPES else option.default,
+                annotation=Annotated[_TYPES.get(name, option.type), _run_option(name)],
+            )
+            for name, option in OPTIONS.items()
+            if name not in left_out
+        ]
+        command.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+        return command
+
+    return decorate
+
+
+def for_api(run_options: dict[str, Any]) -> dict[str, Any]:
+    given = {name: value for name, value in run_options.items() if value is not None}
+    return given | {name: parse_pairs(given[name]) for name in _PAIRS if name in given}
 
 
 def parse_pairs(pairs: list[str] | None) -> dict[str, Any]:

@@ -5,11 +5,10 @@ from typing import Any
 from fedids import api
 from fedids.cli import options
 from fedids.cli.console import progress_bar
-from fedids.cli.run_options import for_api, takes_run_options
 from fedids.cli.summary import print_run
 
 
-@takes_run_options
+@options.takes_run_options()
 def train(
     data: options.Data,
     out: options.Out,
@@ -19,5 +18,5 @@ def train(
 ) -> None:
     """Train one detector across sites, all on this machine."""
     with progress_bar() as progress:
-        run = api.train(data, out, recipe=recipe, resume=resume, progress=progress, **for_api(run_options))
+        run = api.train(data, out, recipe=recipe, resume=resume, progress=progress, **options.for_api(run_options))
     print_run(run)

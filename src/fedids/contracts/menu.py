@@ -5,7 +5,7 @@ a site gains willingness·√reward - `effort_cost`·data.
 """
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from fedids.errors import validating
 
 _TIE = 1e-9
+
+Items = tuple[tuple[float, float], ...]
+"""The (data, reward) of each contract on offer; none means that sites take part unpaid."""
 
 
 class Terms(BaseModel):
@@ -31,6 +34,16 @@ class Terms(BaseModel):
     def of(cls, **terms: float | None) -> Self:
         with validating("The terms are not valid"):
             return cls.model_validate(terms)
+
+
+class ContractSettings(Terms):
+    """The provider's terms, and how many rows a unit of data is."""
+
+    rows_per_unit: float = Field(default=20.0, gt=0)
+    offer: Literal["menu", "linear"] = "menu"
+
+    def rows(self, data: float) -> int:
+        return max(1, round(data * self.rows_per_unit))
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ import polars as pl
 from fedids.data.known import KnownSet, recognise
 from fedids.data.sources import Sources, Table
 from fedids.errors import FedidsError
-from fedids.features.sets import FLOW_FEATURES
 from fedids.tables.cells import as_names, key, labels_in
 from fedids.tables.conform import conform
 from fedids.tables.infer import MAX_CLASSES, find_column, find_label, infer_schema
@@ -39,7 +38,7 @@ def agree_schema(training: Table, label: str | None, sources: Sources) -> tuple[
     if sources.schema is not None:
         return _given_schema(Path(sources.schema), label, benign), {}
     if training.flows:
-        return _flow_schema(training.frame, label, benign), {}
+        return _flow_schema(sources.features.schema, training.frame, label, benign), {}
     left_out: LeftOut = {}
     if known := recognise(training.frame):
         used = {key(name) for name in (*known.features, label or "")}
@@ -103,7 +102,7 @@ def _known_schema(known: KnownSet, training: Table, label: str | None) -> Schema
     return schema if len(classes) > 1 and classes <= set(schema.classes) else None
 
 
-def _flow_schema(flows: pl.DataFrame, label: str | None, benign: Sequence[str]) -> Schema:
+def _flow_schema(plain: Schema, flows: pl.DataFrame, label: str | None, benign: Sequence[str]) -> Schema:
     """Flows have fixed columns; their classes are the attacks that the labels name."""
     named = {key(name): name for name in reversed(_labels(flows, label))}
     benign = benign or [name for name in named.values() if name != BENIGN and is_benign_label(name, label)]
@@ -111,9 +110,9 @@ def _flow_schema(flows: pl.DataFrame, label: str | None, benign: Sequence[str]) 
     if len(attacks) >= MAX_CLASSES:
         raise FedidsError(f"The flows have {len(attacks):,} kinds of label; the limit is {MAX_CLASSES}. Merge some.")
     classes = (BENIGN, *(attacks or [ATTACK]))
-    fallback = ATTACK if classes == FLOW_FEATURES.schema.classes else None
+    fallback = ATTACK if classes == plain.classes else None
     changes = {"label": label, "classes": classes, "aliases": dict.fromkeys(benign, BENIGN), "fallback": fallback}
-    return FLOW_FEATURES.schema.model_copy(update=changes)
+    return plain.model_copy(update=changes)
 
 
 def _labels(frame: pl.DataFrame, label: str | None) -> list[str]:

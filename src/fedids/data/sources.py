@@ -3,7 +3,8 @@
 import hashlib
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,10 @@ from fedids.data.known import KNOWN
 from fedids.data.site_data import split_off
 from fedids.errors import FedidsError
 from fedids.features.rows import UNLABELLED
-from fedids.features.sets import FLOW_FEATURES, FeatureSet, check_kind
+from fedids.features.sets import FlowFeatures, check_kind, flow_features
 from fedids.features.windows import Windows
 from fedids.files import File
+from fedids.options import InputOptions
 from fedids.progress import Progress
 from fedids.tables.cells import labels_in
 from fedids.tables.conform import conform
@@ -33,16 +35,20 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class Sources:
-    """The inputs of a run on one machine, as `fedids.train` takes them."""
+class Sources(InputOptions):
+    """The inputs of a run. `agreed` is the schema of a stored run that is to go on."""
 
     data: Any
-    test: Any = None
-    label: str | None = None
-    benign: str | Sequence[str] = ()
-    schema: File | None = None
-    exclude: File | None = None
-    coordinator_data: Any = None
+    agreed: Schema | None = None
+
+    @classmethod
+    def of(cls, data: Any, options: InputOptions, agreed: Schema | None = None) -> "Sources":
+        return cls(data, agreed, **{option.name: getattr(options, option.name) for option in fields(InputOptions)})
+
+    @cached_property
+    def features(self) -> FlowFeatures:
+        is_file = self.schema is not None and str(self.schema) not in KNOWN
+        return flow_features(self.agreed or (Schema.load(Path(str(self.schema))) if is_file else None))
 
     def __post_init__(self) -> None:
         self.label = None if self.label is None else str(self.label)
@@ -69,7 +75,8 @@ class Table:
     sha256: str | None = None
 
     @classmethod
-    def read(cls, data: Any, exclusions: Exclusions | None = None, features: FeatureSet = FLOW_FEATURES) -> "Table":
+    def read(cls, data: Any, features: FlowFeatures, exclude: File | None = None) -> "Table":
+        exclusions = None if exclude is None else Exclusions.load(Path(exclude))
         source, sha256 = "The frame", None
         if isinstance(data, str | PathLike):
             path, source = Path(data), str(data)

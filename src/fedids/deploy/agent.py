@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from fedids.data.site_data import SiteData
@@ -15,15 +16,14 @@ from fedids.deploy.connectivity import LogOnChange, probe, tls_context
 from fedids.deploy.installed import in_use, install
 from fedids.deploy.kit import KEYS, SERVER, Kit
 from fedids.deploy.limits import Limits
-from fedids.deploy.results import results_from_totals
-from fedids.deploy.rows import pack_rows, unpack_rows
+from fedids.deploy.orders import pack_rows, unpack_rows
 from fedids.deploy.transport import Transport
 from fedids.detection.calibration import Flagged
 from fedids.detection.detector import Detector
 from fedids.detection.model import MODEL_FILE, Model
 from fedids.errors import FedidsError, validating
-from fedids.federation.checkpoint import History
-from fedids.federation.site import Site
+from fedids.features.sets import flow_features
+from fedids.federation.site import Participation, Site
 from fedids.federation.step import State
 from fedids.files import write_atomically
 from fedids.privacy.keys import SiteKeys
@@ -32,7 +32,10 @@ from fedids.privacy.policy import Policy
 from fedids.report.run import report_totals
 from fedids.simulation.partition import own_data
 from fedids.traffic.exclude import Exclusions
+from fedids.training.checkpoint import History
+from fedids.training.export import metrics_of, model_of
 from fedids.training.folder import RunFolder
+from fedids.training.loop import participate, schedule_of
 from fedids.training.plan import Plan, Setup
 
 log = logging.getLogger(__name__)
@@ -73,18 +76,11 @@ class Agent:
             if path and not path.exists():
                 raise FedidsError(f"There is no file or folder {path}. Give the place of this site's traffic.")
         self._kit, self._settings = kit, settings
-        self._exclusions()
+        if settings.exclude:
+            Exclusions.load(settings.exclude)  # a mistake in it is named now, and not when a run starts
         settings.out.mkdir(parents=True, exist_ok=True)
-        self._site = Site(
-            SiteKeys.load(kit.path / KEYS),
-            kit.roster,
-            settings.policy,
-            kit.path / "journal.jsonl",
-            self._load,
-            self._finish,
-            settings.willingness,
-            settings.device,
-        )
+        keys = SiteKeys.load(kit.path / KEYS)
+        self._site = Site(keys, kit.roster, settings.policy, kit.path / "journal.jsonl", self._join)
         self._turn = threading.Lock()
         self._unreadable: tuple[str, float, FedidsError] | None = None
         self._log_refusal, self._log_connection = LogOnChange(log.warning), LogOnChange(log.info)
@@ -109,6 +105,12 @@ class Agent:
         if reply in _ADVICE:
             self._log_refusal(f"A sum is refused: {_ADVICE[reply]}.")
         return reply
+
+    def _join(self, plan: str) -> Participation:
+        setup = Setup(Plan.from_json(plan), self._settings.device)
+        data, willingness = self._load(setup.plan), self._settings.willingness or 0
+        finish = partial(self._finish, setup)
+        return participate(setup, schedule_of(setup), self._kit.config.name, data, willingness, finish)
 
     def _load(self, plan: Plan) -> SiteData:
         """A run learns from the rows that it first found, however the folder grows or the process restarts."""
@@ -137,7 +139,7 @@ class Agent:
             raise self._unreadable[2]
         started = time.monotonic()
         try:
-            table = Table.read(self._settings.data, self._exclusions())
+            table = Table.read(self._settings.data, flow_features(plan.schema), self._settings.exclude)
             return own_data(self._kit.config.name, table, plan.schema, plan.recipe)
         except (FedidsError, OSError) as error:
             # Every other site waits while this one reads, so a long read is seldom repeated.
@@ -145,15 +147,12 @@ class Agent:
             self._unreadable = plan.run, time.monotonic() + pause_s, FedidsError(str(error))
             raise self._unreadable[2] from None
 
-    def _exclusions(self) -> Exclusions | None:
-        return Exclusions.load(self._settings.exclude) if self._settings.exclude else None
-
     def _finish(self, setup: Setup, state: State) -> None:
         """A run is installed once, so that handing it over again cannot undo a rollback."""
         out, plan = self._settings.out, setup.plan
         folder = RunFolder(out / "runs" / plan.run)
         if not folder.finished:
-            model, metrics = results_from_totals(setup, state)
+            model, metrics = model_of(setup, state), metrics_of(setup, state)
             log.info("Run %.8s has ended. This site's copy goes to %s.", plan.run, folder.path)
             if adopted := self._adopt(model, folder.path):
                 install(out, adopted.content)

@@ -1,4 +1,4 @@
-"""The server: it conducts one run at a time, goes on with it after a restart, and hands out the finished model."""
+"""The server: it coordinates one run at a time, goes on with it after a restart, and hands out the finished model."""
 
 import logging
 import threading
@@ -10,15 +10,14 @@ from typing import Any
 
 from fedids.deploy.connectivity import listening_address
 from fedids.deploy.kit import ADMIN, Kit
-from fedids.deploy.orders import Order, Reply, Request, RunStatus
-from fedids.deploy.rows import unpack_rows
+from fedids.deploy.orders import Order, Reply, Request, RunStatus, unpack_rows
 from fedids.deploy.transport import Connection, Transport
 from fedids.errors import FedidsError, validating
-from fedids.federation.checkpoint import Checkpoint, History
-from fedids.federation.coordinator import Coordinator
 from fedids.files import write_atomically
 from fedids.text import listed
+from fedids.training.checkpoint import Checkpoint, History
 from fedids.training.folder import CHECKPOINT_FILE
+from fedids.training.loop import RunLoop
 from fedids.training.plan import Setup
 
 log = logging.getLogger(__name__)
@@ -51,33 +50,33 @@ class Server:
         log.info("Listening on %s:%d for %d sites.", self._address, self._kit.config.port, len(self._kit.roster.sites))
         while True:
             if status := self._latest("running"):
-                self._attempt(status, self._conduct)
+                self._attempt(status, self._train)
             elif (status := self._latest("finished")) and self._owed(status) and self._opens(status):
                 self._attempt(status, self._deliver)
             time.sleep(_POLL_S)
 
-    def _attempt(self, status: RunStatus, work: Callable[[RunStatus, Coordinator, Checkpoint], None]) -> None:
+    def _attempt(self, status: RunStatus, work: Callable[[RunStatus, RunLoop, Checkpoint], None]) -> None:
         """Whatever goes wrong ends the run, with a reason, and never the server."""
         try:
             order = Order.model_validate_json(self._file(status.run, _ORDER_FILE).read_bytes())
             setup = Setup(order.plan, coordinator_data=unpack_rows(order.rows) if order.rows else None)
-            coordinator = Coordinator(
+            loop = RunLoop(
                 setup, self._transport, self._kit.roster, order.minimum, lambda reason: self._wait(status, reason)
             )
-            work(status, coordinator, Checkpoint.load(self._file(status.run, CHECKPOINT_FILE)))
+            work(status, loop, Checkpoint.load(self._file(status.run, CHECKPOINT_FILE)))
         except _StoppedError:
             log.info("Run %.8s is stopped.", status.run)
         except Exception as error:
             log.error("Run %.8s failed: %s", status.run, error, exc_info=not isinstance(error, FedidsError | OSError))
             self._update(status, state="failed", note=str(error) or type(error).__name__)
 
-    def _conduct(self, status: RunStatus, coordinator: Coordinator, checkpoint: Checkpoint) -> None:
+    def _train(self, status: RunStatus, loop: RunLoop, checkpoint: Checkpoint) -> None:
         if not self._opens(status):
             raise FedidsError("The fleet's Paillier key was replaced, so the run's totals are lost. Start a new run.")
-        log.info("Run %.8s: %d of %d steps are done.", status.run, checkpoint.step, len(coordinator.steps))
-        self._update(status, step=checkpoint.step, steps=len(coordinator.steps))
+        log.info("Run %.8s: %d of %d steps are done.", status.run, checkpoint.step, len(loop.steps))
+        self._update(status, step=checkpoint.step, steps=len(loop.steps))
         self._await_sites(status)
-        for checkpoint in coordinator.run(checkpoint):  # noqa: B020
+        for checkpoint in loop.run(checkpoint):  # noqa: B020
             checkpoint.save(self._file(status.run, CHECKPOINT_FILE))
             record, self._pause_s = checkpoint.history.records[-1], 1.0
             attendance = {"taking_part": record.contributors, "left_out": record.left_out}
@@ -85,7 +84,7 @@ class Server:
             if status.state != "running":
                 raise _StoppedError
         self._offered.clear()
-        self._deliver(status, coordinator, checkpoint)
+        self._deliver(status, loop, checkpoint)
         self._update(status, state="finished", note="")
         log.info("Run %.8s is finished.", status.run)
 
@@ -108,10 +107,10 @@ class Server:
         if status.state != "running":
             raise _StoppedError
 
-    def _deliver(self, status: RunStatus, coordinator: Coordinator, checkpoint: Checkpoint) -> None:
+    def _deliver(self, status: RunStatus, loop: RunLoop, checkpoint: Checkpoint) -> None:
         owed = self._owed(status)
         self._offered = self._offered & set(self._transport.connections().values()) | set(owed.values())
-        if takers := coordinator.finish(checkpoint, owed):
+        if takers := loop.finish(checkpoint, owed):
             self._update(status, delivered=tuple(sorted({*status.delivered, *takers})))
             log.info("Run %.8s: the model went to %s.", status.run, listed(takers))
 

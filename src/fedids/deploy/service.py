@@ -7,7 +7,6 @@ from queue import SimpleQueue
 
 from fedids.deploy.connectivity import tls_context
 from fedids.deploy.kit import Kit
-from fedids.threads import one_thread
 
 
 def run_until_replaced(path: Path, role: str, serve: Callable[[Kit], None]) -> None:
@@ -28,8 +27,7 @@ def run_until_replaced(path: Path, role: str, serve: Callable[[Kit], None]) -> N
         except Exception as error:
             ended.put(error)
 
-    with one_thread:
-        for work in (lambda: serve(kit), lambda: kit.await_replacement(loaded)):
-            threading.Thread(target=run, args=[work], daemon=True).start()
-        if failure := ended.get():
-            raise failure
+    for work in (lambda: serve(kit), lambda: kit.await_replacement(loaded)):
+        threading.Thread(target=run, args=[work], daemon=True).start()
+    if failure := ended.get():
+        raise failure

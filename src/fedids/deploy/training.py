@@ -3,10 +3,8 @@
 import logging
 import math
 import secrets
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
@@ -15,25 +13,23 @@ from fedids.data.known import KNOWN
 from fedids.data.sources import Sources, Table
 from fedids.deploy.admin import Admin
 from fedids.deploy.kit import Kit
-from fedids.deploy.orders import Order, Request
-from fedids.deploy.results import results_from_totals
-from fedids.deploy.rows import pack_rows
+from fedids.deploy.orders import Order, Request, pack_rows
 from fedids.detection.detector import Detector
 from fedids.detection.metrics import Metrics
 from fedids.errors import FedidsError
-from fedids.features.sets import FLOW_FEATURES
-from fedids.federation.checkpoint import Checkpoint, History
+from fedids.features.sets import FLOW_FEATURES, flow_features
+from fedids.options import RunOptions
 from fedids.progress import Progress
 from fedids.report.run import report_totals
 from fedids.simulation.partition import coordinator_data
 from fedids.tables.cells import key
 from fedids.tables.schema import BENIGN, Schema
-from fedids.traffic.exclude import Exclusions
-from fedids.training.export import attendance_of
+from fedids.training.checkpoint import Checkpoint, History
+from fedids.training.export import attendance_of, metrics_of, model_of
 from fedids.training.folder import RunFolder
 from fedids.training.offer import make_offer
 from fedids.training.plan import Plan, Setup
-from fedids.training.recipe import Recipe, resolve_recipe
+from fedids.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -44,32 +40,28 @@ _DEPLOYED = "the sites' own"
 def train(
     kit: Kit,
     folder: RunFolder,
-    sources: Sources,
-    *,
     recipe: str | None,
-    settings: Mapping[str, Any],
-    contracts: Path | None,
+    options: RunOptions,
     minimum: int,
+    progress: Progress,
+    *,
     resume: bool,
-    overwrite: bool,
-    progress: Progress | None,
-    **shorthands: Any,
 ) -> Metrics:
     """Start a run, or return to the one in `folder`, and give its metrics once it is finished."""
-    stored = folder.open(resume=resume, overwrite=overwrite)
-    wanted = resolve_recipe(recipe or (stored.history.plan.recipe if stored else "default"), settings, **shorthands)
+    wanted, stored = folder.open(recipe, options, resume=resume)
     if stored:
         if stored.history.inputs != _DEPLOYED:
             raise FedidsError(f"The run in {folder.path} was started on one machine. Resume it with `fedids train`.")
-        folder.check_recipe(stored.history, wanted)
         if folder.finished:
             return folder.metrics()
         plan, order = stored.history.plan, None
     else:
-        order = _order(kit, wanted, sources, contracts, minimum)
+        order = _order(kit, wanted, Sources.of(None, options), options.contracts, minimum)
         plan = order.plan
-    if sources.test is not None:
-        Table.read(sources.test).conformed(plan.schema)  # now, and not after hours of training
+    if options.test is not None:
+        Table.read(options.test, flow_features(plan.schema)).conformed(
+            plan.schema
+        )  # now, and not after hours of training
 
     with Admin(kit) as admin:
         admin.ask(Request(verb="start" if order else "resume", run=plan.run, order=order))
@@ -86,7 +78,7 @@ def train(
             raise FedidsError("The run has ended, but no site has made a model of it. Each site's own log says why.")
         content = admin.ask(Request(verb="fetch", run=plan.run), math.inf).checkpoint
     log.info("%d of %d sites have the model.", len(status.delivered), len(kit.roster.sites))
-    return _bring_back(folder, content, sources.test)
+    return _bring_back(folder, content, options.test)
 
 
 def _order(kit: Kit, recipe: Recipe, sources: Sources, contracts: Path | None, minimum: int) -> Order:
@@ -99,8 +91,8 @@ def _order(kit: Kit, recipe: Recipe, sources: Sources, contracts: Path | None, m
         raise FedidsError("This recipe trains at the coordinator. Give its labelled rows with --coordinator-data.")
     if sources.exclude is not None and sources.coordinator_data is None:
         raise FedidsError("--exclude applies here to --coordinator-data. A site takes its own with `fleet site`.")
-    exclusions = None if sources.exclude is None else Exclusions.load(Path(sources.exclude))
-    own = None if sources.coordinator_data is None else Table.read(sources.coordinator_data, exclusions)
+    data = sources.coordinator_data
+    own = None if data is None else Table.read(data, sources.features, sources.exclude)
     schema = _schema(sources, own)
     schema = schema.binary() if recipe.data.classes == "binary" else schema
     plan = Plan(secrets.token_hex(16), recipe, schema, make_offer(contracts, recipe)[1])
@@ -135,7 +127,7 @@ def _bring_back(folder: RunFolder, content: bytes, test: Path | None) -> Metrics
     if plan.blind:
         log.info("Under Paillier only the sites see the model and its scores: each has them in its runs/%s.", plan.run)
     else:
-        model, metrics = results_from_totals(Setup(plan), checkpoint.state)
+        model, metrics = model_of(Setup(plan), checkpoint.state), metrics_of(Setup(plan), checkpoint.state)
         if test is not None:
             metrics |= Detector(model).evaluate(test)
     metrics = report_totals(folder.path, plan, metrics | attendance_of(checkpoint))

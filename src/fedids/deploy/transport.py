@@ -19,7 +19,7 @@ from nvflare.fuel.f3.drivers.aio_context import AioContext
 from nvflare.fuel.f3.message import Message
 
 from fedids.deploy.kit import ADMIN, AUTHORITY, CERTIFICATE, SERVER, TLS_KEY, Kit
-from fedids.federation.fleet import Failure
+from fedids.federation.messages import Failure
 
 CHANNEL, ASK, ANSWER, HEARTBEAT = "fedids", "ask", "answer", "beat"
 _CHUNK_HEADER = "fedids_piece"

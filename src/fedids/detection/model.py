@@ -26,6 +26,10 @@ if TYPE_CHECKING:
 
 MODEL_FILE = "model.onnx"
 FORMAT = "1"
+NO_CLASSIFIER = "no classifier"
+"""The name of a graph that gives `benign_logits` whatever its input, and so need not be run."""
+RULED_OUT = -1e4
+"""A logit so low that its class has no chance at all."""
 
 _BLANK_CHECKSUM = "checksum" * 8
 _BLOCK_ROWS = 1024
@@ -43,6 +47,11 @@ def pack_model(network: "onnx.ModelProto", rule: Rule) -> bytes:
     return before + hashlib.sha256(content).hexdigest().encode() + after
 
 
+def benign_logits(schema: Schema, rows: int) -> NDArray[np.float32]:
+    """Logits that rule out every attack, as a read-only view of one row."""
+    return np.broadcast_to(np.where(schema.is_benign, 0, RULED_OUT).astype(np.float32), (rows, len(schema.classes)))
+
+
 def model_path(path: File) -> Path:
     """The model file, given it or its run's folder."""
     return Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
@@ -58,12 +67,12 @@ def free_path(path: File, *, overwrite: bool) -> Path:
 
 @dataclass(frozen=True)
 class Model:
-    """A model file, checked and ready to run."""
+    """A model file, checked and ready to run. It has no `session` if it was trained without labels."""
 
     content: bytes
     sha256: str
     rule: Rule
-    session: onnxruntime.InferenceSession
+    session: onnxruntime.InferenceSession | None
 
     @classmethod
     def load(cls, path: File) -> Self:
@@ -85,7 +94,8 @@ class Model:
             raise damaged
         if version != FORMAT:
             raise FedidsError(f"{source} has model format {version}, and this fedids reads {FORMAT}. Upgrade fedids.")
-        return cls(content, sha256, _RULE.validate_json(metadata["fedids.rule"]), session)
+        has_classifier = session.get_modelmeta().graph_name != NO_CLASSIFIER
+        return cls(content, sha256, _RULE.validate_json(metadata["fedids.rule"]), session if has_classifier else None)
 
     @property
     def schema(self) -> Schema:
@@ -97,6 +107,8 @@ class Model:
 
     def logits(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
         """The network's output [rows, classes], worked out a cache-sized block at a time."""
+        if self.session is None:
+            return benign_logits(self.schema, len(features))
         logits = np.empty((len(features), len(self.schema.classes)), np.float32)
         for top in range(0, len(features), _BLOCK_ROWS):
             block = slice(top, top + _BLOCK_ROWS)

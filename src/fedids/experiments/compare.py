@@ -23,59 +23,50 @@ from fedids.experiments.conclusions import FILES, write_comparison
 from fedids.experiments.jobs import BASELINES, FEDERATED, Job, Scored, kept_logs, reference_jobs, rows_hash
 from fedids.features.rows import Rows
 from fedids.files import File, write_atomically
+from fedids.options import SHORTHANDS, RunOptions, documents_options
 from fedids.progress import Progress
 from fedids.report.audit.leakage import telling_columns
 from fedids.report.audit.overlap import training_rows, unseen_test
-from fedids.simulation.partition import Partition, load_partition
-from fedids.training.offer import draw_willingness, make_offer
-from fedids.training.recipe import SHORTHANDS, Recipe, resolve_recipe
+from fedids.simulation.partition import Partition
+from fedids.simulation.run import Simulation
+from fedids.training.recipe import Recipe, resolve_recipe
 
 log = logging.getLogger(__name__)
 
 _STORE, _SUFFIX = "runs", ".result.json"
 
 
+@documents_options
 def compare(
     data: Any,
     out: File,
     *,
     recipes: File | Sequence[File] | Mapping[str, File | Recipe] = "default",
-    settings: Mapping[str, Any] | None = None,
     sweep: Mapping[str, Sequence[Any]] | None = None,
     seeds: int | Sequence[int] = 3,
     baselines: Sequence[str] = BASELINES,
-    overwrite: bool = False,
-    test: Any = None,
-    label: str | None = None,
-    benign: str | Sequence[str] = (),
-    schema: File | None = None,
-    exclude: File | None = None,
-    coordinator_data: Any = None,
-    contracts: Any = None,
-    willingness: Mapping[str, float] | None = None,
-    device: str = "cpu",
-    workers: int | None = None,
     progress: Progress | None = None,
-    **shorthands: Any,
+    **options: Any,
 ) -> Comparison:
     """Run every variant and its `baselines` with every seed, and write the tables and the report to the folder `out`.
 
     The variants are `recipes` (names, files, or a dict from your own names to recipes), changed by `settings` and then
     by each combination of the values in `sweep`. `seeds` is a list, or how many to take from the first recipe's seed
-    on. A result already in `out` is used again if its rows and settings are the same. The rest is as for `train`.
+    on. A result already in `out` is used again if its rows and settings are the same.
     """
-    variants = _variants(recipes, settings or {}, sweep or {}, shorthands)
+    given = RunOptions(**options)
+    variants = _variants(recipes, given.changes, sweep or {})
     first = next(iter(variants.values())).seed
     seeds = list(range(first, first + seeds) if isinstance(seeds, int) else dict.fromkeys(seeds))
     if not seeds:
         raise FedidsError("A comparison needs at least one seed.")
     if unknown := set(baselines) - set(BASELINES):
         raise FedidsError(f"There is no baseline {min(unknown)}. Choose from {', '.join(BASELINES)}.")
-    sources, folder = Sources(data, test, label, benign, schema, exclude, coordinator_data), Path(out)
-    _check_folder(folder, overwrite)
+    folder = Path(out)
+    _check_folder(folder, given.overwrite)
 
-    planner = _Planner(sources, folder / _STORE, overwrite, baselines, contracts, willingness or {}, device, progress)
-    _run_all(planner.jobs(variants, seeds), workers or cpu_count())
+    planner = _Planner(Sources.of(data, given), given, folder / _STORE, baselines, progress)
+    _run_all(planner.jobs(variants, seeds), given.workers or cpu_count())
 
     results = [result(Scored.model_validate_json(path.read_bytes())) for result, path in planner.planned]
     warnings = [text for result in results if result.training == FEDERATED for text in result.scored.warnings]
@@ -86,16 +77,14 @@ def compare(
     return comparison
 
 
-def _variants(
-    recipes: Any, settings: Mapping[str, Any], sweep: Mapping[str, Sequence[Any]], shorthands: Mapping[str, Any]
-) -> dict[str, Recipe]:
+def _variants(recipes: Any, settings: Mapping[str, Any], sweep: Mapping[str, Sequence[Any]]) -> dict[str, Recipe]:
     if not isinstance(recipes, Mapping):
         recipes = {str(recipe): recipe for recipe in ([recipes] if isinstance(recipes, str | PathLike) else recipes)}
     if "seed" in sweep:
         raise FedidsError("Seeds are not swept. Give their number with --seeds, and the first with --seed.")
     variants = {}
     for name, recipe in recipes.items():
-        common = resolve_recipe(recipe, settings, **shorthands)
+        common = resolve_recipe(recipe, settings)
         for values in itertools.product(*sweep.values()):
             changes = dict(zip(sweep, values, strict=True))
             title = " ".join([name, *(f"{key}={value}" for key, value in changes.items())])
@@ -126,12 +115,9 @@ class _Planner:
     """Deals out the rows one split at a time, so that only the splits being worked on are in memory."""
 
     sources: Sources
+    options: RunOptions
     store: Path
-    overwrite: bool
     baselines: Sequence[str]
-    contracts: Any
-    willingness: Mapping[str, float]
-    device: str
     progress: Progress | None
     planned: list[tuple[Callable[[Scored], Result], Path]] = field(default_factory=list)
     notes: dict[str, None] = field(default_factory=dict)
@@ -162,25 +148,23 @@ class _Planner:
 
     def _begin(self, partition: Partition) -> None:
         """Earlier results are discarded only now, when the data has proved readable."""
-        if self.overwrite:
+        if self.options.overwrite:
             for path in list(self.store.glob(f"*{_SUFFIX}")):
                 path.unlink()
         test = Rows.concatenate([Rows.from_frame(frame, partition.schema) for frame in partition.test])
         self.hashes, self.columns = partition.hashes, telling_columns(training_rows(partition), test, partition.schema)
 
     def _federated(self, recipe: Recipe) -> Job:
-        types, menu = make_offer(self.contracts, recipe)
         with kept_logs() as records:
             _check_no_pipes(self.sources, self.progress)
-            partition = load_partition(self.sources, recipe, self.progress)
+            simulation = Simulation.load(self.sources, recipe, self.options, self.progress)
         for record in records:
             if record.getMessage() not in self._said:
                 self._said.add(record.getMessage())
                 log.log(record.levelno, "%s", record.getMessage())
-        if not sum(frame.height for frame in partition.test):
+        if not sum(frame.height for frame in simulation.partition.test):
             raise FedidsError("There are no test rows to compare on. Give --test, or set data.test above 0.")
-        willingness = draw_willingness(types, list(partition.sites), recipe.seed, self.willingness)
-        return Job(FEDERATED, recipe, partition, unseen_test(partition), self.device, menu, willingness)
+        return Job(**vars(simulation), training=FEDERATED, unseen=unseen_test(simulation.partition))
 
 
 def _truth_hash(partition: Partition) -> str:
@@ -215,7 +199,7 @@ def _wait(running: set[Future[None]], at_most: int) -> set[Future[None]]:
 
 
 def _run(job: Job, path: Path) -> None:
-    write_atomically(path, job.run().model_dump_json().encode())
+    write_atomically(path, job.score().model_dump_json().encode())
 
 
 def _is_stored(path: Path) -> bool:

@@ -3,9 +3,9 @@
 import hashlib
 import logging
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from logging.handlers import BufferingHandler
 from pathlib import Path
@@ -23,11 +23,8 @@ from fedids.errors import FedidsError
 from fedids.features.rows import Rows
 from fedids.report.audit.overlap import parties
 from fedids.simulation.partition import Partition
-from fedids.simulation.results import results_from_rows
-from fedids.simulation.run import run_locally
+from fedids.simulation.run import Simulation
 from fedids.training.folder import RunFolder
-from fedids.training.plan import Items
-from fedids.training.recipe import Recipe
 
 FEDERATED, POOLED, ALONE, LABELS_ALONE = "federated", "pooled", "alone", "coordinator-alone"
 CLASSICAL = ("boosted-trees", "decision-tree", "k-nn", "linear-svm", "logistic-regression")
@@ -45,17 +42,12 @@ class Scored(BaseModel):
     cpu_s: float = 0
 
 
-@dataclass(frozen=True)
-class Job:
+@dataclass(frozen=True, kw_only=True)
+class Job(Simulation):
     """One model to train and score. `unseen` are the test rows that no party of the whole fleet trains on."""
 
     training: str
-    recipe: Recipe
-    partition: Partition
     unseen: list[pl.DataFrame]
-    device: str = "cpu"
-    menu: Items = ()
-    willingness: Mapping[str, float] = field(default_factory=dict)
     site: str | None = None
 
     def key(self) -> str:
@@ -67,26 +59,18 @@ class Job:
         facts = (version("fedids"), self.training, settings, self.partition.schema, tests)
         return hashlib.sha256(repr(facts).encode() + self.partition.digest()).hexdigest()[:32]
 
-    def run(self) -> Scored:
+    def score(self) -> Scored:
         started = time.process_time()
         with kept_logs() as records:
-            scored = self._fit_classical() if self.training in CLASSICAL else self._train_network()
+            scored = self._fit_classical() if self.training in CLASSICAL else self._train_federated()
         warnings = [record.getMessage() for record in records if record.levelno >= logging.WARNING]
         return scored.model_copy(update={"warnings": warnings, "cpu_s": time.process_time() - started})
 
-    def _train_network(self) -> Scored:
+    def _train_federated(self) -> Scored:
         with TemporaryDirectory() as scratch:
-            finished = run_locally(
-                self.recipe,
-                self.partition,
-                RunFolder(Path(scratch)),
-                menu=self.menu,
-                willingness=self.willingness,
-                device=self.device,
-                workers=1,
-            )
+            finished = self.run(RunFolder(Path(scratch)), workers=1)
         try:
-            model, metrics = results_from_rows(finished, self.partition)
+            model, metrics = finished.results(self.partition)
         except FedidsError as error:
             return Scored(error=str(error))
         unseen = evaluate_frames(model, self.unseen, model.schema.label)

@@ -102,6 +102,12 @@ def feature_set(schema: Schema) -> FeatureSet:
     return _VERSIONS[schema.version]
 
 
+def flow_features(schema: Schema | None) -> FlowFeatures:
+    """The features to give any flows that a run reads: those that its schema names, or else the newest."""
+    named = feature_set(schema) if schema else None
+    return named if isinstance(named, FlowFeatures) else FLOW_FEATURES
+
+
 def check_kind(schema: Schema, source: str, *, is_traffic: bool) -> None:
     """Fail unless the schema's features can be made from such an input."""
     if is_traffic == feature_set(schema).is_traffic:

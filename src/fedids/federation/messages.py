@@ -1,8 +1,12 @@
-"""What the coordinator sends a site. A request is one byte of kind, then its body."""
+"""What the coordinator sends a site, and the one seam to the network. A request is one byte of kind, then its body."""
 
-from functools import cached_property, lru_cache
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, Protocol
 
 import msgpack
+import numpy as np
 import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -11,7 +15,7 @@ from fedids.privacy.layout import Arrays
 SUM = b"S"
 """A message of a secure sum; the sum carries a task."""
 OFFER = b"O"
-"""A task whose plan has a menu. The reply is the item's number, or DECLINE."""
+"""A task with the plan alone. The reply is the terms on which the site takes part, or DECLINE."""
 FINISH = b"F"
 """A task with the last state, from which a site makes its own copy of the model."""
 
@@ -36,9 +40,7 @@ class Task(BaseModel):
         return bytes(msgpack.packb(self.model_dump()))
 
     @staticmethod
-    @lru_cache(maxsize=1)
     def unpack(content: bytes) -> "Task":
-        """Cached, since the sites that share a process get the same task."""
         return Task.model_validate(msgpack.unpackb(content))
 
     @cached_property
@@ -46,7 +48,23 @@ class Task(BaseModel):
         return None if self.state is None else safetensors.numpy.load(self.state)
 
 
-@lru_cache(maxsize=1)
 def split(request: bytes) -> tuple[bytes, bytes]:
-    """A request's kind and body, copied once for all the sites in a process."""
+    """A request's kind and body."""
     return request[:1], request[1:]
+
+
+def pack_arrays(arrays: Arrays) -> bytes:
+    return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
+
+
+@dataclass(frozen=True)
+class Failure:
+    reason: Literal["late", "unreachable"]
+
+
+class Fleet(Protocol):
+    def sites(self) -> list[str]:
+        """The sites that can be asked now."""
+
+    def call(self, requests: Mapping[str, bytes], timeout_s: float) -> dict[str, bytes | Failure]:
+        """Send each site its request, and gather what comes back within the time."""

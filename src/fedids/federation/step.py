@@ -1,20 +1,54 @@
-"""What a step is."""
+"""What a step is, the state that steps advance, and the schedule that lists them."""
 
-from typing import Protocol
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fedids.data.site_data import SiteData
+from fedids.data.site_data import SiteData, derive_seed
 from fedids.privacy.layout import Arrays, Layout
+from fedids.privacy.policy import Mode
+from fedids.threads import one_thread
 
-State = Arrays
+Array = NDArray[Any]
+Section = TypeVar("Section")
+
+
+@dataclass(frozen=True)
+class State:
+    """What the steps so far have found, read and written in sections: `state[Weights].parameters`.
+
+    A section is a dataclass of arrays. Checkpoints store them under the fields' names, so those never change.
+    """
+
+    arrays: Arrays = field(default_factory=dict)
+
+    def __getitem__(self, section: type[Section]) -> Section:
+        return section(*(self.arrays[name] for name in section.__annotations__))
+
+    def get(self, section: type[Section], prefix: str = "") -> Section | None:
+        """None until a step has written the section."""
+        names = [prefix + name for name in section.__annotations__]
+        return section(*(self.arrays[name] for name in names)) if names[0] in self.arrays else None
+
+    def updated(self, *sections: object, prefix: str = "") -> "State":
+        new = {prefix + name: array for section in sections for name, array in vars(section).items()}
+        return State({**self.arrays, **new})
 
 
 class Step(Protocol):
-    """One question to every site, and what follows from the total. Neither method keeps or changes anything."""
+    """One question to every site, and what follows from the total. No method keeps or changes anything.
 
-    @property
-    def name(self) -> str: ...
+    An `expendable` step that cannot get a total is given up, as long as enough sites are left for the next.
+    """
+
+    name: str
+    expendable: bool = False
+
+    def is_needed(self, state: State) -> bool:
+        return True
 
     def layout(self) -> Layout:
         """The arrays to be summed. They follow from the plan alone, so that a blind coordinator knows them."""
@@ -26,5 +60,36 @@ class Step(Protocol):
         """The next state. The total is all zeros if nobody contributed."""
 
 
-def zeros(layout: Layout) -> Arrays:
-    return {name: np.zeros(field.shape) for name, field in layout.items()}
+@dataclass(frozen=True)
+class Schedule:
+    """All that the protocol knows of a run. Sites work it out from `plan`, and are not sent the arrays in `unsent`.
+
+    Steps compute on one thread, so that every party gets the same bits.
+    """
+
+    run: str
+    plan: str
+    steps: Sequence[Step]
+    privacy: Mode
+    seed: int
+    deadline_s: float
+    unsent: Collection[str] = ()
+
+    def contribute(self, number: int, state: State, party: str, data: SiteData) -> Arrays | None:
+        step = self.steps[number]
+        with one_thread, np.errstate(all="ignore"):  # the responder finds what is not finite
+            return (
+                step.contribute(state, data, derive_seed(self.seed, party, number)) if step.is_needed(state) else None
+            )
+
+    def advance(self, number: int, state: State, *shares: Arrays | None) -> State:
+        """The state after a step whose total is the sum of these."""
+        step = self.steps[number]
+        if not step.is_needed(state):
+            return state
+        total = {
+            name: sum((share[name] for share in shares if share), np.zeros(field.shape))
+            for name, field in step.layout().items()
+        }
+        with one_thread:
+            return step.advance(state, total)

@@ -52,8 +52,7 @@ class Inspection:
         setup, state, scores = finished.setup, finished.state, self._scores
 
         def embed(rows: Rows) -> Matrix:
-            features = setup.encoder(state).encode(rows)
-            return setup.learner.embed(setup.weights(state), features) if state["class_rows"].any() else features
+            return setup.classifier(state).embed(state, setup.encoder(state).encode(rows))
 
         verdicts = pl.Series(["no label, passed", "no label, flagged"]).gather(scores.flagged.astype(np.uint8))
         wrong = np.where(scores.flagged, scores.benign, scores.attack)

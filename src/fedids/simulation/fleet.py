@@ -11,8 +11,7 @@ from loky import cpu_count
 from loky.backend import get_context
 
 from fedids.errors import FedidsError
-from fedids.federation.fleet import Failure
-from fedids.threads import one_thread
+from fedids.federation.messages import Failure
 
 Handler = Callable[[bytes], bytes]
 
@@ -27,8 +26,6 @@ class LocalFleet:
     def __init__(
         self, handlers: Mapping[str, Handler], workers: int | None = None, warm_up: Callable[[], object] = lambda: None
     ) -> None:
-        if workers is not None and workers < 1:
-            raise FedidsError(f"There must be at least 1 worker, not {workers}. Leave it out for one per core.")
         self._names = list(handlers)
         count = min(workers or cpu_count(), len(handlers))
         shares = [{name: handlers[name] for name in self._names[first::count]} for first in range(count)]
@@ -72,7 +69,7 @@ class _Worker:
 
 def _serve(pipe: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    with one_thread, suppress(EOFError, ConnectionError):
+    with suppress(EOFError, ConnectionError):
         handlers, warm_up = cloudpickle.loads(pipe.recv_bytes())
         with suppress(Exception):  # the coordinator meets the same, and says it
             warm_up()

@@ -4,7 +4,6 @@ import hashlib
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -17,11 +16,10 @@ from fedids.data.splits import split_rows
 from fedids.detection.bursts import without_bursts
 from fedids.errors import FedidsError
 from fedids.features.rows import OUTSIDE_SCHEMA, Rows
-from fedids.features.sets import FLOW_FEATURES, feature_set
+from fedids.features.sets import FlowFeatures, feature_set, flow_features
 from fedids.progress import Progress
 from fedids.tables.schema import Schema
 from fedids.text import listed
-from fedids.traffic.exclude import Exclusions
 from fedids.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
@@ -53,16 +51,16 @@ def load_partition(sources: Sources, recipe: Recipe, progress: Progress | None =
     are_sites = len(inputs) > 1 or isinstance(sources.data, Mapping)
     if are_sites and (recipe.data.sites not in (None, len(inputs)) or recipe.data.split != "iid"):
         raise FedidsError("Each input is a site already. Leave out --sites and --split.")
-    exclusions = None if sources.exclude is None else Exclusions.load(Path(sources.exclude))
-    tables = {name: Table.read(data, exclusions) for name, data in inputs.items()}
-    own = [] if sources.coordinator_data is None else [Table.read(sources.coordinator_data, exclusions)]
-    given_test = [] if test_input is None else [Table.read(test_input)]
+    features = sources.features
+    tables = {name: Table.read(data, features, sources.exclude) for name, data in inputs.items()}
+    own = [] if sources.coordinator_data is None else [Table.read(sources.coordinator_data, features, sources.exclude)]
+    given_test = [] if test_input is None else [Table.read(test_input, features)]
     _check_one_kind([*tables.values(), *own, *given_test])
     hashes = hashes_of([*tables.values(), *own, *given_test])
 
     label = choose_label([*tables.values(), *own], sources)
     test_share = 0 if given_test else recipe.data.test
-    parts = {name: _part(tables.pop(name), label, test_share, recipe) for name in inputs}
+    parts = {name: _part(tables.pop(name), label, test_share, recipe, features) for name in inputs}
     schema, left_out = _agree([kept for kept, _ in parts.values()] + own, label, sources, recipe)
 
     sites, coordinator = _deal(parts, own, schema, recipe, are_sites=are_sites)
@@ -74,7 +72,7 @@ def load_partition(sources: Sources, recipe: Recipe, progress: Progress | None =
 
 def own_data(name: str, table: Table, schema: Schema, recipe: Recipe) -> SiteData:
     """A deployed site's rows, parted just as a run on one machine parts a site's file."""
-    kept, test = _part(table, schema.label, recipe.data.test, recipe)
+    kept, test = _part(table, schema.label, recipe.data.test, recipe, flow_features(schema))
     return _site_data(name, _rows(kept, schema), _rows(test, schema), schema, recipe)
 
 
@@ -118,7 +116,9 @@ def _check_one_kind(tables: list[Table]) -> None:
         raise FedidsError(f"{kinds[True]} holds traffic, but {kinds[False]} is an ordinary table. Give one kind.")
 
 
-def _part(table: Table, label: str | None, test_share: float, recipe: Recipe) -> tuple[Table, Table]:
+def _part(
+    table: Table, label: str | None, test_share: float, recipe: Recipe, features: FlowFeatures
+) -> tuple[Table, Table]:
     """Training and test rows."""
     kept, test = table.hold_out(label, test_share, recipe.seed)
     if recipe.data.fraction < 1:
@@ -126,7 +126,7 @@ def _part(table: Table, label: str | None, test_share: float, recipe: Recipe) ->
         kept = kept[used]
     training = table.frame[kept]
     if table.flows and recipe.novelty and recipe.trim:
-        training = without_bursts(training, label, table.source, FLOW_FEATURES)
+        training = without_bursts(training, label, table.source, features)
     return Table(table.source, training), Table(table.source, table.frame[test])
 
 

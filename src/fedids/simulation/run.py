@@ -4,27 +4,35 @@ import hashlib
 import logging
 import secrets
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import NoReturn
 
+from fedids.contracts.menu import Items
 from fedids.data.site_data import SiteData
+from fedids.data.sources import Sources
+from fedids.detection.evaluation import evaluate_frames
+from fedids.detection.metrics import Metrics
+from fedids.detection.model import Model
 from fedids.errors import FedidsError
-from fedids.federation.checkpoint import Checkpoint, History
-from fedids.federation.coordinator import Coordinator
-from fedids.federation.site import Site
+from fedids.federation.site import Participation, Site
 from fedids.federation.step import State
 from fedids.models.neural.learner import NetworkFactory
+from fedids.options import RunOptions
 from fedids.privacy.keys import Roster, SiteKeys, issue_keys
 from fedids.privacy.policy import Policy
 from fedids.progress import Progress
 from fedids.simulation.fleet import LocalFleet
-from fedids.simulation.partition import Partition
-from fedids.simulation.shared_work import compute_once
-from fedids.threads import one_thread
+from fedids.simulation.partition import Partition, load_partition
+from fedids.simulation.shared_work import compute_once, set_up
+from fedids.training.checkpoint import Checkpoint, History
+from fedids.training.export import attendance_of, metrics_of, model_of
 from fedids.training.folder import CHECKPOINT_FILE, RunFolder
-from fedids.training.plan import Items, Plan, Setup
+from fedids.training.loop import RunLoop, participate
+from fedids.training.offer import draw_willingness, make_offer
+from fedids.training.plan import Plan, Setup
 from fedids.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
@@ -38,77 +46,96 @@ class Finished:
     state: State
     checkpoint: Checkpoint
 
-
-def run_locally(
-    recipe: Recipe,
-    partition: Partition,
-    folder: RunFolder,
-    *,
-    stored: Checkpoint | None = None,
-    menu: Items = (),
-    willingness: Mapping[str, float] | None = None,
-    device: str = "cpu",
-    network: NetworkFactory | None = None,
-    workers: int | None = None,
-    progress: Progress | None = None,
-) -> Finished:
-    """Go on from a stored checkpoint, or else start afresh, in place of whatever run the folder held."""
-    willingness = willingness or {}
-    history = history_of(recipe, partition, stored, menu, willingness, network)
-    plan, checkpoint = history.plan, Checkpoint(history)
-    setup = Setup(plan, device, network, partition.coordinator)
-    _check_writable(folder.path)
-    if stored:
-        folder.check_same_run(stored.history, history)
-        log.info("Going on after step %d.", stored.step)
-        checkpoint = stored
-    else:
-        if (folder.path / CHECKPOINT_FILE).exists():
-            _ = setup.learner  # a missing GPU or a faulty network must not cost the run that is there
-        folder.clear()
-
-    roster, keys = _keys(folder.site_secrets, list(partition.sites), plan, resume=bool(stored))
-    policy = Policy(modes=(recipe.privacy,), min_contributors=1)
-    copies: list[State] = []  # filled by the sites that live in this process
-    sites = {
-        name: Site(
-            keys[name],
-            roster,
-            policy,
-            journal=folder.site_secrets / f"{position}.journal",
-            load=_holding(data),
-            on_finish=lambda _, state: copies.append(state),
-            willingness=willingness.get(name),
-            device=device,
-            network=network,
-            compute=compute_once,
-        )
-        for position, (name, data) in enumerate(partition.sites.items())
-    }
-    handlers = {name: site.handle for name, site in sites.items()}
-    with one_thread, LocalFleet(handlers, workers, warm_up=lambda: Setup(plan, device, network).learner) as fleet:
-        coordinator = Coordinator(setup, fleet, roster, policy.min_contributors, _give_up, compute_once)
-        for checkpoint in coordinator.run(checkpoint):  # noqa: B020
-            folder.save(checkpoint)
-            if progress:
-                progress(checkpoint.history.records[-1].step, checkpoint.step, len(coordinator.steps))
-        if plan.blind:
-            coordinator.finish(checkpoint)
-    return Finished(setup, copies[0] if plan.blind else checkpoint.state, checkpoint)
+    def results(self, partition: Partition) -> tuple[Model, Metrics]:
+        """The test rows are scored from the model file itself, as `evaluate` would score them."""
+        model = model_of(self.setup, self.state)
+        return model, {
+            **metrics_of(self.setup, self.state),
+            **evaluate_frames(model, partition.test, model.schema.label),
+            **attendance_of(self.checkpoint),
+            "left_out_columns": partition.left_out,
+            "data_sha256": partition.hashes,
+        }
 
 
-def history_of(
-    recipe: Recipe,
-    partition: Partition,
-    stored: Checkpoint | None,
-    menu: Items,
-    willingness: Mapping[str, float],
+@dataclass(frozen=True)
+class Simulation:
+    """All that the model of a run on one machine depends on."""
+
+    recipe: Recipe
+    partition: Partition
+    menu: Items = ()
+    willingness: Mapping[str, float] = field(default_factory=dict)
+    device: str = "cpu"
+    network: NetworkFactory | None = None
+
+    @classmethod
+    def load(cls, sources: Sources, recipe: Recipe, options: RunOptions, progress: Progress | None) -> "Simulation":
+        types, menu = make_offer(options.contracts, recipe)
+        partition = load_partition(sources, recipe, progress)
+        willingness = draw_willingness(types, list(partition.sites), recipe.seed, options.willingness or {})
+        return cls(recipe, partition, menu, willingness, options.device)
+
+    def first_checkpoint(self, folder: RunFolder, stored: Checkpoint | None) -> Checkpoint:
+        """The stored one, if it is of this very run, or else a new one."""
+        run = stored.history.plan.run if stored else secrets.token_hex(16)
+        plan = Plan(run, self.recipe, self.partition.schema, self.menu)
+        others = repr((sorted(self.willingness.items()), bool(self.network))).encode()
+        inputs = hashlib.sha256(self.partition.digest() + others).hexdigest()
+        if stored and (stored.history.plan, stored.history.inputs) != (plan, inputs):
+            raise folder.started("on other data, labels or contracts")
+        return stored or Checkpoint(History(plan, inputs))
+
+    def run(
+        self,
+        folder: RunFolder,
+        stored: Checkpoint | None = None,
+        workers: int | None = None,
+        progress: Progress | None = None,
+    ) -> Finished:
+        """Go on from a stored checkpoint, or else start afresh, in place of whatever run the folder held."""
+        checkpoint = self.first_checkpoint(folder, stored)
+        plan, device, network = checkpoint.history.plan, self.device, self.network
+        setup = Setup(plan, device, network, self.partition.coordinator)
+        _check_writable(folder.path)
+        if stored:
+            log.info("Going on after step %d.", stored.step)
+        else:
+            if (folder.path / CHECKPOINT_FILE).exists():
+                setup.family.prepare()  # a missing GPU or a faulty network must not cost the run that is there
+            folder.clear()
+
+        roster, keys = _keys(folder.site_secrets, list(self.partition.sites), plan, resume=bool(stored))
+        policy = Policy(modes=(self.recipe.privacy,), min_contributors=1)
+        copies: list[State] = []  # filled by the sites that live in this process
+        handlers = {}
+        for position, (name, data) in enumerate(self.partition.sites.items()):
+            join = partial(_join, device, network, name, data, self.willingness.get(name, 0), copies.append)
+            journal = folder.site_secrets / f"{position}.journal"
+            handlers[name] = Site(keys[name], roster, policy, journal, join, compute_once).handle
+        with LocalFleet(handlers, workers, warm_up=Setup(plan, device, network).family.prepare) as fleet:
+            loop = RunLoop(setup, fleet, roster, policy.min_contributors, _give_up, compute_once)
+            for checkpoint in loop.run(checkpoint):  # noqa: B020
+                folder.save(checkpoint)
+                if progress:
+                    progress(checkpoint.history.records[-1].step, checkpoint.step, len(loop.steps))
+            if plan.blind:
+                loop.finish(checkpoint, roster.sites)
+        return Finished(setup, copies[0] if plan.blind else checkpoint.state, checkpoint)
+
+
+def _join(
+    device: str,
     network: NetworkFactory | None,
-) -> History:
-    """What a run is asked to be, before its first step. It keeps the id of a stored one, to be compared with it."""
-    plan = Plan(stored.history.plan.run if stored else secrets.token_hex(16), recipe, partition.schema, menu)
-    inputs = hashlib.sha256(partition.digest() + repr((sorted(willingness.items()), bool(network))).encode())
-    return History(plan, inputs.hexdigest())
+    name: str,
+    data: SiteData,
+    willingness: float,
+    finish: Callable[[State], None],
+    plan: str,
+) -> Participation:
+    """The site gets a copy of its data, so that the features which it encodes are freed with it."""
+    setup, schedule = compute_once(set_up, plan, device, network)
+    return participate(setup, schedule, name, replace(data), willingness, finish)
 
 
 def _check_writable(folder: Path) -> None:
@@ -117,10 +144,6 @@ def _check_writable(folder: Path) -> None:
         TemporaryFile(dir=folder).close()
     except OSError as error:
         raise FedidsError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from error
-
-
-def _holding(data: SiteData) -> Callable[[Plan], SiteData]:
-    return lambda _: replace(data)
 
 
 def _keys(folder: Path, sites: list[str], plan: Plan, *, resume: bool) -> tuple[Roster, Mapping[str, SiteKeys]]:

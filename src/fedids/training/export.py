@@ -2,98 +2,69 @@
 
 import logging
 from collections import Counter, defaultdict
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from fedids.contracts.ledger import summarise_ledger
-from fedids.detection.decision import Rule
 from fedids.detection.metrics import Metrics, summarise
-from fedids.detection.model import pack_model
-from fedids.detection.novelty import Baseline
+from fedids.detection.model import Model, pack_model
 from fedids.detection.thresholds import shortfall
 from fedids.errors import FedidsError
-from fedids.federation.checkpoint import Checkpoint
-from fedids.privacy.layout import Abstain, Arrays
+from fedids.federation.step import Array, State
+from fedids.models.family import Curves, FleetProfile
+from fedids.privacy.layout import Abstain
+from fedids.training.checkpoint import Checkpoint
 from fedids.training.plan import Setup
+from fedids.training.state import Calibration, Confusions, Normal, rule_of
 
 log = logging.getLogger(__name__)
 
-_NEVER = -1e4
 
-
-def rule_of(setup: Setup, state: Arrays) -> Rule:
-    """Offsets take back some of the favour that sampling showed to rare classes, and silence classes nobody held."""
-    averaging, class_rows = setup.recipe.averaging, state["class_rows"]
-    offsets = averaging.unbias * averaging.balance * np.log(np.maximum(class_rows, 1))
-    offsets[class_rows == 0] = _NEVER
-    is_benign = setup.schema.is_benign
-    if not class_rows[is_benign].any():
-        # A classifier that never saw a benign row can name attacks, but not find them.
-        offsets[is_benign] = -_NEVER
-    rule = Rule(setup.encoder(state), offsets.astype(np.float32), setup.recipe.false_alarms)
-    if not _knows_normal(state):
-        return rule
-    thresholds = {name: state[name].item() for name in ("margin_threshold", "distance_threshold")}
-    return replace(rule, baseline=baseline_of(setup, state), **thresholds)
-
-
-def baseline_of(setup: Setup, state: Arrays) -> Baseline:
-    return Baseline.of(state["baseline_mean"], state["baseline_whitening"], setup.schema)
-
-
-def model_of(setup: Setup, state: Arrays) -> bytes:
-    """The model file's bytes. A network that should have been trained and never was is refused."""
-    if not state["rows"].item():
+def model_of(setup: Setup, state: State) -> Model:
+    """Fails if the state can tell no attack from normal, or holds a classifier that was never trained."""
+    profile, rule = state[FleetProfile], rule_of(setup, state)
+    if not profile.rows.item():
         raise FedidsError("Too few sites contributed any rows, so there is no model. See the warnings above.")
-    if not setup.recipe.novelty and np.count_nonzero(state["class_rows"]) < 2:
+    has_two_classes = np.count_nonzero(profile.class_rows) > 1
+    if not setup.recipe.novelty and not has_two_classes:
         raise FedidsError(
             f"Recipe {setup.recipe.base} only classifies, and the labels are not of two classes, so there is no model. "
             "Use the default recipe, which learns what is normal."
         )
-    if state["class_rows"].any() and not state["curves"][:, 0, 0].any():
+    if profile.has_labels and not state[Curves].curves[:, 0, 0].any():
         raise FedidsError("No round of training had enough contributors, so there is no model. See the warnings above.")
-    if not np.isfinite(state["parameters"]).all():
-        raise FedidsError("Training diverged, so there is no model. Lower the recipe's rate.")
-    saw_benign = state["class_rows"][setup.schema.is_benign].any()
-    if (
-        setup.recipe.novelty
-        and not _knows_normal(state)
-        and not (saw_benign and np.count_nonzero(state["class_rows"]) > 1)
-    ):
+    graph = setup.classifier(state).to_onnx(state)
+    finds_attacks = has_two_classes and profile.class_rows[setup.schema.is_benign].any()
+    if setup.recipe.novelty and not rule.baseline and not finds_attacks:
         raise FedidsError(
             "Too few benign rows are left to learn what is normal and to set thresholds, so there is no model. "
             "Add normal traffic, and keep data.validation above 0."
         )
-    return pack_model(setup.learner.to_onnx(setup.weights(state)), rule_of(setup, state))
+    return Model.parse(pack_model(graph, rule), "The new model")
 
 
-def scores_of(setup: Setup, confusion: Any) -> Metrics:
-    """Scores from one of the score step's matrices."""
-    return summarise(confusion, setup.schema.classes, setup.schema.benign)
-
-
-def figures_of(setup: Setup, state: Arrays) -> Metrics:
-    """Everything but the test scores that the totals tell about a run."""
-    missing = (state["rows"] - state["present"]).astype(int).tolist()
+def metrics_of(setup: Setup, state: State) -> Metrics:
+    """What the totals tell about a run. The test scores are those of all the sites' own test rows together."""
+    schema, profile, confusions = setup.schema, state[FleetProfile], state[Confusions]
+    missing = (profile.rows - profile.present).astype(int).tolist()
+    tallies = state[Curves].curves if profile.has_labels else np.empty((0, 2, 3))
     return {
-        "validation": scores_of(setup, state["held_confusion"]),
+        "format": 1,
+        **summarise(confusions.test_confusion, schema.classes, schema.benign),
+        "validation": summarise(confusions.held_confusion, schema.classes, schema.benign),
         "training": {
-            "rows": int(state["rows"].item()),
-            "class_rows": dict(zip(setup.schema.classes, state["class_rows"].astype(int).tolist(), strict=True)),
-            "missing": {
-                column.name: count for column, count in zip(setup.schema.numbers, missing, strict=True) if count
-            },
+            "rows": int(profile.rows.item()),
+            "class_rows": dict(zip(schema.classes, profile.class_rows.astype(int).tolist(), strict=True)),
+            "missing": {column.name: count for column, count in zip(schema.numbers, missing, strict=True) if count},
         },
-        "curves": {"training": _curve(state["curves"][:, 0]), "validation": _curve(state["curves"][:, 1])},
+        "curves": {"training": _curve(tallies[:, 0]), "validation": _curve(tallies[:, 1])},
         "budget": _budget(setup, state) if setup.recipe.novelty else None,
     }
 
 
 def attendance_of(checkpoint: Checkpoint) -> Metrics:
     """What even a blind coordinator knows: who took part, who was left out of how many steps and why, and the bytes."""
-    records = checkpoint.history.records
+    records = [record for record in checkpoint.history.records if not record.skipped]
     left_out: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for record in records:
         for name, code in record.left_out.items():
@@ -101,7 +72,7 @@ def attendance_of(checkpoint: Checkpoint) -> Metrics:
                 left_out[name][code] += 1
     return {
         "format": 1,
-        "contracts": summarise_ledger(checkpoint) if checkpoint.history.plan.menu else None,
+        "contracts": summarise_ledger(checkpoint.ledger()) if checkpoint.history.plan.menu else None,
         "federation": {
             "privacy": checkpoint.history.plan.recipe.privacy,
             "steps": len(records),
@@ -113,16 +84,12 @@ def attendance_of(checkpoint: Checkpoint) -> Metrics:
     }
 
 
-def _knows_normal(state: Arrays) -> bool:
-    """Whether there were benign rows both for a baseline and for its threshold."""
-    return "held_rows" in state and bool(state["benign_rows"].item() and state["held_rows"].item())
-
-
-def _budget(setup: Setup, state: Arrays) -> Metrics:
+def _budget(setup: Setup, state: State) -> Metrics:
     """What the thresholds rest on. The user is told where that is too little, or less than labels."""
     rate = setup.recipe.false_alarms
+    found = vars(state[Normal]) | vars(state[Calibration])
     names = ("benign_rows", "unlabelled_rows", "left_out_rows", "held_rows", "held_classified", "held_novel")
-    tallies = {name: int(state[name].item()) for name in names}
+    tallies = {name: int(found[name].item()) for name in names}
     if tallies["unlabelled_rows"]:
         log.info(
             "%s of %s rows without a label were left out of the baseline as likely attacks. The false-alarm rate of "
@@ -130,14 +97,14 @@ def _budget(setup: Setup, state: Arrays) -> Metrics:
             *(f"{tallies[name]:,}" for name in ("left_out_rows", "unlabelled_rows")),
             rate,
         )
-    if not _knows_normal(state):
+    if not rule_of(setup, state).baseline:
         log.warning("No benign rows were held out to set thresholds, so the classifier decides alone, at no set rate.")
     elif warning := shortfall(tallies["held_rows"], rate):
         log.warning(warning)
     return {"false_alarms": rate, **tallies}
 
 
-def _curve(tallies: Any) -> dict[str, list[float | None]]:
+def _curve(tallies: Array) -> dict[str, list[float | None]]:
     return {
         "loss": [loss / rows if rows else None for rows, loss, _ in tallies.tolist()],
         "accuracy": [right / rows if rows else None for rows, _, right in tallies.tolist()],

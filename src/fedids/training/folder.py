@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedids.contracts.ledger import ledger_of
 from fedids.detection.metrics import Metrics
 from fedids.detection.model import MODEL_FILE
 from fedids.errors import FedidsError
-from fedids.federation.checkpoint import Checkpoint, History
-from fedids.files import write_atomically
-from fedids.training.recipe import Recipe
+from fedids.files import File, write_atomically
+from fedids.options import RunOptions
+from fedids.training.checkpoint import Checkpoint, History
+from fedids.training.recipe import Recipe, resolve_recipe
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 METRICS_FILE = "metrics.json"
@@ -39,31 +39,30 @@ class RunFolder:
     def metrics(self) -> Metrics:
         return dict(json.loads((self.path / METRICS_FILE).read_bytes()))
 
-    def open(self, *, resume: bool, overwrite: bool) -> Checkpoint | None:
-        """The checkpoint to go on from, if any. Refuses a folder whose files the run would replace unasked."""
+    def open(
+        self, recipe: File | Recipe | None, options: RunOptions, *, resume: bool
+    ) -> tuple[Recipe, Checkpoint | None]:
+        """The recipe of the run to start or resume, and the checkpoint to go on from, if any.
+
+        Refuses other settings than a stored run's, and a folder whose files a new run would replace unasked.
+        """
         checkpoint = self.path / CHECKPOINT_FILE
         if self.path.is_file():
             raise FedidsError(f"{self.path} is a file, and a run needs a folder. Choose another --out.")
         if resume and checkpoint.exists():
-            return Checkpoint.load(checkpoint)
+            stored = Checkpoint.load(checkpoint)
+            began = stored.history.plan.recipe
+            before, now = began.settings(), resolve_recipe(recipe or began, options.changes).settings()
+            if changed := [f"{key}={before.get(key)}" for key in before | now if before.get(key) != now.get(key)]:
+                raise self.started(f"with {', '.join(changed[:3])}")
+            return began, stored
         taken = [name for name in _FILES if (self.path / name).exists()]
-        if overwrite or not taken:
-            return None
+        if options.overwrite or not taken:
+            return resolve_recipe(recipe or "default", options.changes), None
         if checkpoint.exists() and not self.finished:
             raise FedidsError(f"{self.path} holds an unfinished run. Go on with --resume, or use --overwrite.")
-        held = "a finished run" if checkpoint.exists() else taken[0]
-        raise FedidsError(f"{self.path} already holds {held}. Choose another --out, or replace it with --overwrite.")
-
-    def check_recipe(self, stored: History, recipe: Recipe) -> None:
-        before, now = stored.plan.recipe.settings(), recipe.settings()
-        if changed := [f"{key}={before.get(key)}" for key in before | now if before.get(key) != now.get(key)]:
-            raise self._started(f"with {', '.join(changed[:3])}")
-
-    def check_same_run(self, stored: History, asked: History) -> None:
-        """Refuse to resume with anything that would give another model than the uninterrupted run."""
-        self.check_recipe(stored, asked.plan.recipe)
-        if (stored.plan, stored.inputs) != (asked.plan, asked.inputs):
-            raise self._started("on other data, labels or contracts")
+        found = "a finished run" if checkpoint.exists() else taken[0]
+        raise FedidsError(f"{self.path} already holds {found}. Choose another --out, or replace it with --overwrite.")
 
     def clear(self) -> None:
         """The recipe and the schema stay until they are replaced, since they may be the new run's own inputs."""
@@ -74,7 +73,7 @@ class RunFolder:
     def save(self, checkpoint: Checkpoint) -> None:
         checkpoint.save(self.path / CHECKPOINT_FILE)
         if checkpoint.history.plan.menu:
-            self._write_json(LEDGER_FILE, ledger_of(checkpoint))
+            self._write_json(LEDGER_FILE, checkpoint.ledger())
 
     def finish(self, history: History, model: bytes | None, metrics: Metrics) -> None:
         write_atomically(self.path / "recipe.toml", history.plan.recipe.to_toml().encode())
@@ -90,7 +89,8 @@ class RunFolder:
     def _write_json(self, name: str, content: dict[str, Any]) -> None:
         write_atomically(self.path / name, (json.dumps(content, indent=2) + "\n").encode())
 
-    def _started(self, how: str) -> FedidsError:
+    def started(self, how: str) -> FedidsError:
+        """The refusal to resume with something that would give another model than the uninterrupted run."""
         return FedidsError(
             f"The run in {self.path} was started {how}. Resume it the same way, or choose another --out."
         )

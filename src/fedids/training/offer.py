@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from fedids.contracts.menu import Items
 from fedids.contracts.types import Types
 from fedids.data.site_data import derive_seed
 from fedids.errors import FedidsError
@@ -17,7 +18,6 @@ from fedids.tables.frames import as_polars
 from fedids.tables.infer import find_column
 from fedids.tables.reading import read_table
 from fedids.tables.schema import Column, Schema
-from fedids.training.plan import Items
 from fedids.training.recipe import Recipe
 
 _COLUMNS = Schema(name="types", columns=(Column(name="willingness"), Column(name="share")))

@@ -5,17 +5,16 @@ from functools import cached_property
 
 from pydantic import TypeAdapter
 
+from fedids.contracts.menu import Items
 from fedids.data.site_data import SiteData
 from fedids.errors import FedidsError
 from fedids.features.encoder import Encoder, feature_names
-from fedids.models.neural.choice import make_learner
-from fedids.models.neural.learner import Learner, NetworkFactory
-from fedids.privacy.layout import Arrays
+from fedids.federation.step import State
+from fedids.models.family import Classifier, Family, FleetProfile, NoClassifier
+from fedids.models.neural.family import NeuralFamily
+from fedids.models.neural.learner import NetworkFactory
 from fedids.tables.schema import Schema
 from fedids.training.recipe import Recipe
-
-Items = tuple[tuple[float, float], ...]
-"""The (data, reward) of each contract on offer; none means that sites take part unpaid."""
 
 
 @dataclass(frozen=True)
@@ -72,17 +71,14 @@ class Setup:
         return len(feature_names(self.schema, self.recipe.features))
 
     @cached_property
-    def learner(self) -> Learner:
-        recipe, classes = self.recipe, len(self.schema.classes)
-        labelled = all(training.needs_labels for training in (recipe.training, recipe.coordinator) if training)
-        return make_learner(self.network or recipe.network, self.width, classes, self.device, labelled=labelled)
+    def family(self) -> Family:
+        """The one place that knows which families there are."""
+        recipe = self.recipe
+        tables = recipe.features, recipe.network, recipe.training, recipe.averaging, recipe.coordinator
+        return NeuralFamily(self.schema, *tables, recipe.rounds, recipe.seed, self.device, self.network)
 
-    def encoder(self, state: Arrays) -> Encoder:
-        return Encoder(self.schema, self.recipe.features, state["center"], state["scale"])
+    def classifier(self, state: State) -> Classifier:
+        return self.family if state[FleetProfile].has_labels else NoClassifier(self.schema)
 
-    def weights(self, state: Arrays) -> Arrays:
-        return {name: state[name] for name in self.weight_sizes}
-
-    @cached_property
-    def weight_sizes(self) -> dict[str, int]:
-        return {name: len(array) for name, array in self.learner.initial_weights(0).items()}
+    def encoder(self, state: State) -> Encoder:
+        return state[FleetProfile].encoder(self.schema, self.recipe.features)

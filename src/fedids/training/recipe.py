@@ -7,30 +7,24 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import tomli_w
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import Field, ValidationError, model_validator
 
-from fedids.contracts.menu import Terms
+from fedids.contracts.menu import ContractSettings
 from fedids.detection.thresholds import MOST_FALSE_ALARMS
 from fedids.errors import FedidsError, validating
 from fedids.features.encoder import FeatureSettings
 from fedids.files import File, read_toml
-from fedids.models.neural.settings import NetworkSettings, Training
+from fedids.models.neural.settings import Averaging, NetworkSettings, RecipeTable, Training
 from fedids.privacy.policy import Mode
 
 log = logging.getLogger(__name__)
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.toml"))}
-SHORTHANDS = {
-    **{name: name for name in ("rounds", "privacy", "false_alarms", "seed")},
-    **{name: f"data.{name}" for name in ("sites", "split", "coordinator_rows")},
-}
+_TABLES = {"data", "features", "network", "training", "averaging", "contracts"}
+"""Those that every recipe has had since the first release."""
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class DataSettings(_Table):
+class DataSettings(RecipeTable):
     """Who holds which rows. `sites`, `split`, `fraction` and `coordinator_rows` apply to a run on one machine."""
 
     sites: int | None = Field(default=None, ge=1)
@@ -43,30 +37,12 @@ class DataSettings(_Table):
     coordinator_validation: float = Field(default=0.15, ge=0, le=0.5)
 
 
-class Averaging(_Table):
-    """How sites' updates are weighted, and what is done with their mean."""
+class Recipe(RecipeTable):
+    """Settings that are not given come from the built-in recipe named by `base`.
 
-    weighting: Literal["rows", "equal"] = "rows"
-    balance: float = Field(default=0.0, ge=0, le=1)
-    unbias: float = Field(default=0.5, ge=0, le=1)
-    momentum: float = Field(default=0.0, ge=0, lt=1)
-    keep: float = Field(default=0.0, ge=0, le=1)
-    schedule: Literal["constant", "cosine"] = "constant"
-    precision_bits: int = Field(default=20, ge=8, le=40)
-
-
-class ContractSettings(Terms):
-    """The provider's terms, and how many rows a unit of data is."""
-
-    rows_per_unit: float = Field(default=20.0, gt=0)
-    offer: Literal["menu", "linear"] = "menu"
-
-    def rows(self, data: float) -> int:
-        return max(1, round(data * self.rows_per_unit))
-
-
-class Recipe(_Table):
-    """Settings that are not given come from the built-in recipe named by `base`."""
+    A stored recipe, known by its `format` and all its tables, takes nothing from there. A setting that it lacks came
+    later, so a field's default here must be what runs did before it existed; new behaviour goes in the built-in files.
+    """
 
     format: Literal[1] = 1
     base: str = "default"
@@ -91,7 +67,8 @@ class Recipe(_Table):
         base = str(values.get("base", "default"))
         if base not in BUILT_IN:
             raise ValueError(f"base must be one of {', '.join(BUILT_IN)}")
-        return _merge(_built_in(base), {**values, "base": base})
+        is_stored = values.keys() >= {"format", *_TABLES}
+        return values if is_stored else _merge(_built_in(base), {**values, "base": base})
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -138,12 +115,8 @@ class Recipe(_Table):
                 raise FedidsError(f"{source} has no setting {key}. Did you mean {_nearest_setting(key)}?") from error
 
 
-def resolve_recipe(recipe: File | Recipe, settings: Mapping[str, Any] | None = None, **shorthands: Any) -> Recipe:
-    """A recipe by name or file, changed by dotted settings and then by those shorthands that are not None."""
-    if unknown := shorthands.keys() - SHORTHANDS.keys():
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    changes = {SHORTHANDS[name]: value for name, value in shorthands.items() if value is not None}
-    changes = {**(settings or {}), **changes}
+def resolve_recipe(recipe: File | Recipe, changes: Mapping[str, Any]) -> Recipe:
+    """A recipe by name or file, changed by dotted settings."""
     resolved = (recipe if isinstance(recipe, Recipe) else Recipe.load(recipe)).with_settings(changes)
     if "false_alarms" in changes and not resolved.novelty:
         log.warning("Recipe %s decides by the classifier alone. For a budget, add --set novelty=true.", resolved.base)

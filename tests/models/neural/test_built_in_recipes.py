@@ -10,7 +10,7 @@ import pytest
 import fedids
 from fedids.data.known import KNOWN
 from fedids.features.encoder import feature_names
-from fedids.models.neural.choice import make_learner
+from fedids.models.neural.family import make_learner
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from torch.nn import functional
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from fedids.errors import FedidsError
-from fedids.models.neural.choice import make_learner
+from fedids.models.neural.family import make_learner
 from fedids.models.neural.local_training import LocalTraining
 from fedids.models.neural.networks import build_network
 from fedids.models.neural.objectives import views
@@ -181,7 +181,7 @@ def test_training_imports_neither_the_compiler_nor_onnx():
 import sys
 from fedids.models.neural.settings import NetworkSettings, Training
 import numpy as np
-from fedids.models.neural.choice import make_learner
+from fedids.models.neural.family import make_learner
 from fedids.models.neural.local_training import LocalTraining
 assert "torch" not in sys.modules
 learner = make_learner(NetworkSettings(kind="light-cnn"), 2, 2)

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from fedids.errors import FedidsError
-from fedids.models.neural.choice import make_learner
+from fedids.models.neural.family import make_learner
 from fedids.models.neural.local_training import LocalTraining
 from fedids.models.neural.networks import StridedConvolution, build_network
 from fedids.models.neural.settings import NetworkSettings, Training

@@ -12,8 +12,8 @@ import torch
 from torch import nn
 
 from fedids.errors import FedidsError
+from fedids.models.graph import OPSET, Graph
 from fedids.models.neural import networks
-from fedids.models.neural.graph import OPSET, Graph
 
 # PyTorch stacks an LSTM's gates as input, forget, cell, output, and a GRU's as reset, update, new.
 ONNX_GATE_ORDER = {"LSTM": [0, 3, 1, 2], "GRU": [1, 0, 2]}

@@ -9,7 +9,6 @@ from fedids.models.neural.learner import Floats, Labels, Learner, Trained, Weigh
 from fedids.models.neural.local_training import LocalTraining
 from fedids.models.neural.optimizers import Optimizer
 from fedids.models.neural.settings import NetworkSettings, Training
-from fedids.threads import one_thread
 
 if TYPE_CHECKING:
     import onnx
@@ -46,7 +45,7 @@ class MlpLearner:
         layers, gradients = self._layers(parameters), self._layers(gradient)
         optimizer = Optimizer(parameters, gradient, local.training, local.rate_scale)
         seen, loss_sum, correct = 0, 0.0, 0
-        with one_thread, np.errstate(all="ignore"):  # whoever takes the weights finds what is not finite
+        with np.errstate(all="ignore"):  # whoever takes the weights finds what is not finite
             for rows in local.blocks(len(features), random):
                 truth, logits = labels[rows], np.empty((len(rows), self._classes), np.float32)
                 for batch in local.batches(len(rows)):
@@ -64,7 +63,7 @@ class MlpLearner:
         return self._apply(weights, features, depth=-2)
 
     def to_onnx(self, weights: Weights) -> "onnx.ModelProto":
-        from fedids.models.neural.graph import Graph  # a worker never exports, and need not import ONNX
+        from fedids.models.graph import Graph  # a worker never exports, and need not import ONNX
 
         graph = Graph()
         for depth, (weight, bias) in enumerate(self._layers(weights["parameters"])):
@@ -112,7 +111,7 @@ class MlpLearner:
 
     def _apply(self, weights: Weights, features: Floats, depth: int) -> Floats:
         layers, tops = self._layers(weights["parameters"]), range(0, max(len(features), 1), _SCORED_ROWS)
-        with one_thread, np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
             return np.concatenate([self._forward(layers, features[top : top + _SCORED_ROWS])[depth] for top in tops])
 
 

@@ -2,46 +2,53 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedids.data.site_data import SiteData, derive_seed
-from fedids.federation.step import State
-from fedids.models.neural.learner import loss_and_correct
+from fedids.data.site_data import Part, SiteData, derive_seed
+from fedids.federation.step import Array, State
+from fedids.models.family import Curves, FleetProfile, Round
+from fedids.models.neural.learner import Floats, loss_and_correct
 from fedids.models.neural.local_training import LocalTraining
 from fedids.models.neural.settings import Training
 from fedids.privacy.layout import Arrays, Field, Layout, row_sums
-from fedids.training.plan import Setup
+
+if TYPE_CHECKING:
+    from fedids.models.neural.family import NeuralFamily
 
 MAX_CHANGE = 32.0
 """A site's weighted change to a weight is clipped to this, so that it fits a lane of the sum."""
-VELOCITY = "velocity"
-"""The part of the state that only `advance` reads, so that sites need not be sent it."""
 _CURVE_ROWS = 2048
 _SOLE_TRAINER_FACTOR = 4
 _MAX_LOSS = 100.0
-_NO_TALLY = np.zeros(3)
 
 
 @dataclass(frozen=True)
-class TrainStep:
-    """A tally is (rows, summed loss, rows right); the state's `curves` gain a round's training and validation ones."""
+class Network:
+    """A learner's weights, as a section of the state."""
 
-    setup: Setup
-    round: int
-    name = "train"
+    parameters: Floats
+    means: Floats
+    variances: Floats
+
+
+@dataclass(frozen=True)
+class Momentum:
+    velocity: Floats
+
+
+@dataclass
+class AveragingRound(Round):
+    family: "NeuralFamily"
+    number: int
+    expendable = True
 
     def layout(self) -> Layout:
-        return self._layout
-
-    @cached_property
-    def _layout(self) -> Layout:
-        recipe, learner = self.setup.recipe, self.setup.learner
-        sizes = {**self.setup.weight_sizes, "parameters": learner.trained_size(recipe.training)}
-        changes = {name: Field((size,), MAX_CHANGE, recipe.averaging.precision_bits) for name, size in sizes.items()}
+        family = self.family
+        sizes = {**family.weight_sizes, "parameters": family.learner.trained_size(family.training)}
+        changes = {name: Field((size,), MAX_CHANGE, family.averaging.precision_bits) for name, size in sizes.items()}
         return {
             **changes,
             "share": Field((1,), 1, fraction_bits=40, signed=False),
@@ -49,13 +56,19 @@ class TrainStep:
         }
 
     def contribute(self, state: State, site: SiteData, seed: int) -> Arrays | None:
-        recipe = self.setup.recipe
-        share = self._share(state, site)
-        if not share or (site is self.setup.coordinator_data and recipe.coordinator):
+        return self._update(state, site, self.family.training, seed)
+
+    def advance(self, state: State, total: Arrays) -> State:
+        return _with_tallies(self._apply_mean(state, total), *total["tallies"])
+
+    def _update(self, state: State, site: SiteData, training: Training, seed: int) -> Arrays | None:
+        share = self._share(state[FleetProfile], site)
+        if not share:
             return None
-        trained, tally = self._train(state, site, self._training(state, site), seed)
-        changes = {name: np.subtract(trained[name], state[name], dtype=np.float64) for name in trained}
-        changes["parameters"] = changes["parameters"][: self.setup.learner.trained_size(recipe.training)]
+        trained, tally = self._train(state, site, training, seed)
+        before = vars(state[Network])
+        changes = {name: np.subtract(after, before[name], dtype=np.float64) for name, after in vars(trained).items()}
+        changes["parameters"] = changes["parameters"][: self.family.learner.trained_size(training)]
         # A fleet's variance is the mean of the sites' variances plus the variance of their means.
         changes["variances"] += changes["means"] ** 2
         weight = _gain(state) * share
@@ -65,93 +78,96 @@ class TrainStep:
             "tallies": np.array([tally, self._validate(state, site)]),
         }
 
-    def advance(self, state: State, total: Arrays) -> State:
-        recipe, own = self.setup.recipe, self.setup.coordinator_data
-        training, validation = total["tallies"]
-        new = {**state, **self._apply_mean(state, total)} if total["share"].item() else dict(state)
-        if own and recipe.coordinator:
-            seed = derive_seed(recipe.seed, "after the mean", self.round)
-            trained, training = self._train(new, own, recipe.coordinator, seed)
-            validation = validation + self._validate(state, own)
-            new |= trained
-        new["curves"] = np.concatenate([state.get("curves", np.empty((0, 2, 3))), [[training, validation]]])
-        return new
-
-    def _share(self, state: State, site: SiteData) -> float:
+    def _share(self, profile: FleetProfile, site: SiteData) -> float:
         """The site's weight in the mean, as a share of the whole fleet's."""
-        recipe = self.setup.recipe
-        if recipe.training.needs_labels:
-            share = self._class_weights(state)[site.training.labels[site.training.labels >= 0]].sum()
+        labels = site.training.labels
+        if self.family.training.needs_labels:
+            share = self._class_weights(profile)[labels[labels >= 0]].sum()
         else:
-            share = len(site.training) / max(state["rows"].item(), 1)
-        if share and recipe.averaging.weighting == "equal":
-            share = 1 / state["parties"].item()
+            share = len(labels) / max(profile.rows.item(), 1)
+        if share and self.family.averaging.weighting == "equal":
+            share = 1 / profile.parties.item()
         return min(float(share), 1.0)
 
-    def _training(self, state: State, site: SiteData) -> Training:
-        """A coordinator that holds every label has no site to share the work with, and takes more steps."""
-        training = self.setup.recipe.training
-        trains_at_coordinator = site is self.setup.coordinator_data and training.needs_labels
-        if trains_at_coordinator and np.sum(site.training.labels >= 0) == state["class_rows"].sum():
-            return training.model_copy(update={"steps": _SOLE_TRAINER_FACTOR * training.steps})
-        return training
-
-    def _class_weights(self, state: State) -> NDArray[Any]:
+    def _class_weights(self, profile: FleetProfile) -> Array:
         """The weight of a row of each class; the fleet's labelled rows weigh 1 in all."""
-        weights = np.maximum(state["class_rows"], 1) ** -self.setup.recipe.averaging.balance
-        return np.asarray(weights / np.maximum(weights @ state["class_rows"], 1))
+        weights = np.maximum(profile.class_rows, 1) ** -self.family.averaging.balance
+        return np.asarray(weights / np.maximum(weights @ profile.class_rows, 1))
 
-    def _train(self, state: State, site: SiteData, training: Training, seed: int) -> tuple[Arrays, NDArray[Any]]:
-        features, labels = site.features("training", self.setup.encoder(state)), site.training.labels
-        row_weights = None
+    def _features(self, state: State, site: SiteData, part: Part) -> Floats:
+        return site.features(part, state[FleetProfile].encoder(self.family.schema, self.family.features))
+
+    def _train(self, state: State, site: SiteData, training: Training, seed: int) -> tuple[Network, Array]:
+        features, labels, row_weights = self._features(state, site, "training"), site.training.labels, None
         if training.needs_labels:
-            features, labels = _labelled(features, labels)
-            row_weights = self._class_weights(state)[labels] if training.steps else None
+            if not (known := labels >= 0).all():
+                features, labels = features[known], labels[known]
+            row_weights = self._class_weights(state[FleetProfile])[labels] if training.steps else None
         local = LocalTraining(training, seed, self._rate_scale(), row_weights)
-        trained = self.setup.learner.train(self.setup.weights(state), features, labels, local)
-        return trained.weights, _tally(trained.seen, trained.loss_sum, trained.correct)
+        trained = self.family.learner.train(vars(state[Network]), features, labels, local)
+        return Network(**trained.weights), _tally(trained.seen, trained.loss_sum, trained.correct)
 
-    def _validate(self, state: State, site: SiteData) -> NDArray[Any]:
+    def _validate(self, state: State, site: SiteData) -> Array:
         """How the weights that the round began with do on the site's validation rows, or on an even sample of them."""
         some = np.flatnonzero(site.validation.labels >= 0)
         if not len(some):
-            return _NO_TALLY
+            return _tally(0, 0, 0)
         some = some[:: math.ceil(len(some) / _CURVE_ROWS)]
-        features, labels = site.features("validation", self.setup.encoder(state))[some], site.validation.labels[some]
-        return _tally(
-            len(labels), *loss_and_correct(self.setup.learner.logits(self.setup.weights(state), features), labels)
-        )
+        logits = self.family.logits(state, self._features(state, site, "validation")[some])
+        return _tally(len(some), *loss_and_correct(logits, site.validation.labels[some]))
 
     def _rate_scale(self) -> float:
-        averaging = self.setup.recipe.averaging
-        if averaging.schedule == "cosine":
-            return (1 + math.cos(math.pi * self.round / self.setup.recipe.rounds)) / 2
+        if self.family.averaging.schedule == "cosine":
+            return (1 + math.cos(math.pi * self.number / self.family.round_count)) / 2
         return 1.0
 
-    def _apply_mean(self, state: State, total: Arrays) -> Arrays:
-        averaging = self.setup.recipe.averaging
-        mean = {
-            name: total[name] / (_gain(state) * total["share"].item()) for name in ("parameters", "means", "variances")
-        }
-        velocity = averaging.momentum * state.get(VELOCITY, 0) + mean["parameters"]
+    def _apply_mean(self, state: State, total: Arrays) -> State:
+        if not total["share"].item():
+            return state
+        averaging, network, momentum = self.family.averaging, state[Network], state.get(Momentum)
+        mean = Network(*(total[name] / (_gain(state) * total["share"].item()) for name in vars(network)))
+        velocity = averaging.momentum * (momentum.velocity if momentum else 0) + mean.parameters
         # Momentum could drive a variance below zero, so batch-norm statistics take the plain mean.
         changes = {
-            "parameters": np.pad(velocity, (0, len(state["parameters"]) - len(velocity))),
-            "means": mean["means"],
-            "variances": np.maximum(mean["variances"] - mean["means"] ** 2, -state["variances"]),
+            "parameters": np.pad(velocity, (0, len(network.parameters) - len(velocity))),
+            "means": mean.means,
+            "variances": np.maximum(mean.variances - mean.means**2, -network.variances),
         }
-        new = {name: state[name] + (1 - averaging.keep) * change for name, change in changes.items()}
-        return {name: array.astype(np.float32) for name, array in {**new, VELOCITY: velocity}.items()}
+        new = (old + (1 - averaging.keep) * changes[name] for name, old in vars(network).items())
+        return state.updated(
+            Network(*(array.astype(np.float32) for array in new)), Momentum(velocity.astype(np.float32))
+        )
+
+
+@dataclass
+class CoordinatorRound(AveragingRound):
+    """The round as a coordinator with rows takes it: as one more site or, if the recipe says so, after the mean."""
+
+    own: SiteData
+
+    def contribute(self, state: State, site: SiteData, seed: int) -> Arrays | None:
+        training = self.family.training
+        if training.needs_labels and np.sum(site.training.labels >= 0) == state[FleetProfile].class_rows.sum():
+            # It holds every label, so no site shares the work.
+            training = training.model_copy(update={"steps": _SOLE_TRAINER_FACTOR * training.steps})
+        return None if self.family.coordinator else self._update(state, site, training, seed)
+
+    def advance(self, state: State, total: Arrays) -> State:
+        if not self.family.coordinator:
+            return super().advance(state, total)
+        averaged, seed = self._apply_mean(state, total), derive_seed(self.family.seed, "after the mean", self.number)
+        trained, tally = self._train(averaged, self.own, self.family.coordinator, seed)
+        return _with_tallies(averaged.updated(trained), tally, total["tallies"][1] + self._validate(state, self.own))
+
+
+def _with_tallies(state: State, training: Array, validation: Array) -> State:
+    so_far = state.get(Curves) or Curves(np.empty((0, 2, 3)))
+    return state.updated(Curves(np.concatenate([so_far.curves, [[training, validation]]])))
 
 
 def _gain(state: State) -> float:
     """In a large fleet each share is so small that a weighted change would round to nothing, so all are scaled up."""
-    return float(max(1, state["parties"].item() // 16))
-
-
-def _labelled(features: NDArray[np.float32], labels: NDArray[np.int64]) -> tuple[NDArray[Any], NDArray[Any]]:
-    known = labels >= 0
-    return (features, labels) if known.all() else (features[known], labels[known])
+    return float(max(1, state[FleetProfile].parties.item() // 16))
 
 
 def _clip(change: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -160,5 +176,5 @@ def _clip(change: NDArray[np.float64]) -> NDArray[np.float64]:
     return change.clip(-MAX_CHANGE, MAX_CHANGE, out=change) if may_exceed else change
 
 
-def _tally(rows: int, loss: float, right: float) -> NDArray[Any]:
+def _tally(rows: int, loss: float, right: float) -> Array:
     return np.array([rows, min(loss, rows * _MAX_LOSS), right], np.float64)

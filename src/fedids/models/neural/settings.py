@@ -15,14 +15,16 @@ USUAL_SIZES = {
 MAX_CONTRASTIVE_BATCH = 8192  # the loss holds a number for every pair of views
 
 
-class NetworkSettings(BaseModel):
+class RecipeTable(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class NetworkSettings(RecipeTable):
     """A built-in network.
 
     `hidden` lists the layers' sizes from the input on; empty means the kind's usual sizes. The last is always a dense
     layer. `dropout` acts between the hidden layers of an MLP, and after the dense layer of the other kinds.
     """
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     kind: Literal["mlp", "light-cnn", "cnn-lstm", "cnn", "lstm", "gru"] = "mlp"
     hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field(default=(), max_length=8)
@@ -41,13 +43,11 @@ class NetworkSettings(BaseModel):
         return self
 
 
-class Training(BaseModel):
+class Training(RecipeTable):
     """A round of training, at a site or at the coordinator.
 
     With `steps` above 0 it is that many batches drawn with replacement, otherwise `epochs` shuffled passes.
     """
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     objective: Literal["supervised", "contrastive", "consistency", "fixmatch", "uda"] = "supervised"
     optimizer: Literal["sgd", "adam"] = "sgd"
@@ -85,3 +85,15 @@ class Training(BaseModel):
         if self.objective == "contrastive" and self.batch > MAX_CONTRASTIVE_BATCH:
             raise ValueError(f"batch is at most {MAX_CONTRASTIVE_BATCH} for the contrastive objective")
         return self
+
+
+class Averaging(RecipeTable):
+    """How sites' updates are weighted, and what is done with their mean."""
+
+    weighting: Literal["rows", "equal"] = "rows"
+    balance: float = Field(default=0.0, ge=0, le=1)
+    unbias: float = Field(default=0.5, ge=0, le=1)
+    momentum: float = Field(default=0.0, ge=0, lt=1)
+    keep: float = Field(default=0.0, ge=0, le=1)
+    schedule: Literal["constant", "cosine"] = "constant"
+    precision_bits: int = Field(default=20, ge=8, le=40)

@@ -1,5 +1,6 @@
 """Any network in PyTorch, under any objective, on the CPU or a GPU."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +16,6 @@ from fedids.models.neural.objectives import projection_head, unlabelled_loss
 from fedids.models.neural.optimizers import Optimizer
 from fedids.models.neural.repeatable import find_device, repeatable
 from fedids.models.neural.settings import NetworkSettings, Training
-from fedids.models.neural.vectors import flatten, flatten_parameters
 
 if TYPE_CHECKING:
     import onnx
@@ -143,6 +143,26 @@ class TorchLearner:
                 block = torch.from_numpy(np.array(features[top : top + height], dtype=np.float32, order="C"))
                 result[top : top + height] = module(block.to(self._device)).cpu().numpy()
         return result
+
+
+def flatten(tensors: Iterable[Tensor], device: torch.device) -> Tensor:
+    """Move tensors into one float32 vector, and leave each as a view of its part."""
+    tensors = list(tensors)
+    sizes = [tensor.numel() for tensor in tensors]
+    vector = torch.empty(sum(sizes), dtype=torch.float32, device=device)
+    for tensor, part in zip(tensors, torch.split(vector, sizes), strict=True):
+        tensor.data = part.view(tensor.shape).copy_(tensor.data)
+    return vector
+
+
+def flatten_parameters(module: torch.nn.Module, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Give a module's trainable parameters as one vector, and a second vector in which their gradients collect."""
+    parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
+    gradients = [torch.zeros_like(parameter) for parameter in parameters]
+    vectors = flatten(parameters, device), flatten(gradients, device)
+    for parameter, gradient in zip(parameters, gradients, strict=True):
+        parameter.grad = gradient
+    return vectors
 
 
 def _flatten(network: Network, device: torch.device) -> tuple[dict[str, Tensor], Tensor]:

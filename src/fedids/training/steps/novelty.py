@@ -1,6 +1,6 @@
 """The steps after training: trim the unlabelled rows, learn what is normal, and spend the false-alarm budget."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,14 +10,14 @@ from fedids.detection import thresholds
 from fedids.detection.novelty import Baseline, Matrix, measure_moments, moments_layout
 from fedids.detection.trimming import Trim
 from fedids.features.rows import UNLABELLED
-from fedids.federation.step import State
+from fedids.federation.step import State, Step
 from fedids.privacy.layout import Arrays, Layout, counts
-from fedids.training.export import baseline_of, rule_of
 from fedids.training.plan import Setup
+from fedids.training.state import Calibration, Normal, rule_of
 
 
-@dataclass(frozen=True)
-class TrimStep:
+@dataclass
+class TrimStep(Step):
     """One pass over the unlabelled rows that the classifier lets through."""
 
     setup: Setup
@@ -35,12 +35,11 @@ class TrimStep:
         return _trim(self.setup, state).measure(numbers, self.turn) if len(numbers) else None
 
     def advance(self, state: State, total: Arrays) -> State:
-        trim = _trim(self.setup, state).advance(total, self.turn)
-        return {**state, **{f"trim_{name}": array for name, array in asdict(trim).items()}}
+        return state.updated(_trim(self.setup, state).advance(total, self.turn), prefix="trim_")
 
 
-@dataclass(frozen=True)
-class BaselineStep:
+@dataclass
+class BaselineStep(Step):
     """Fits the baseline, and gives the classifier what it needs of the budget, up to half."""
 
     setup: Setup
@@ -64,17 +63,13 @@ class BaselineStep:
 
     def advance(self, state: State, total: Arrays) -> State:
         baseline = Baseline.fit(total, self.setup.schema)
-        return {
-            **state,
-            **{name: total[name] for name in ("benign_rows", "unlabelled_rows", "left_out_rows")},
-            "baseline_mean": baseline.mean,
-            "baseline_whitening": baseline.whitening,
-            "margin_threshold": np.array([thresholds.for_classifier(total["margins"], self.setup.recipe.false_alarms)]),
-        }
+        threshold = thresholds.for_classifier(total["margins"], self.setup.recipe.false_alarms)
+        tallies = total["benign_rows"], total["unlabelled_rows"], total["left_out_rows"]
+        return state.updated(Normal(*tallies, baseline.mean, baseline.whitening, np.array([threshold])))
 
 
-@dataclass(frozen=True)
-class CalibrateStep:
+@dataclass
+class CalibrateStep(Step):
     """Gives the novelty score the rest of the budget, on benign rows that trained nothing."""
 
     setup: Setup
@@ -87,25 +82,18 @@ class CalibrateStep:
         validation = _View.of(self.setup, state, site, "validation")
         if not validation.normal.any():
             return None
-        classified = validation.margins > state["margin_threshold"]
+        classified = validation.margins > state[Normal].margin_threshold
+        features = validation.features[validation.normal & ~classified]
         return {
-            "distances": thresholds.histogram(
-                baseline_of(self.setup, state).distances(validation.features[validation.normal & ~classified])
-            ),
+            "distances": thresholds.histogram(state[Normal].baseline(self.setup.schema).distances(features)),
             "classified": np.array([np.sum(validation.normal & classified)]),
         }
 
     def advance(self, state: State, total: Arrays) -> State:
-        threshold = thresholds.for_novelty(
-            total["distances"], self.setup.recipe.false_alarms, total["classified"].item()
-        )
-        return {
-            **state,
-            "distance_threshold": np.array([threshold]),
-            "held_rows": total["classified"] + total["distances"].sum(),
-            "held_classified": total["classified"],
-            "held_novel": np.array([thresholds.exceeding(total["distances"], threshold)]),
-        }
+        distances, classified = total["distances"], total["classified"]
+        threshold = thresholds.for_novelty(distances, self.setup.recipe.false_alarms, classified.item())
+        novel = np.array([thresholds.exceeding(distances, threshold)])
+        return state.updated(Calibration(np.array([threshold]), classified + distances.sum(), classified, novel))
 
 
 @dataclass(frozen=True)
@@ -121,7 +109,7 @@ class _View:
     def of(setup: Setup, state: State, site: SiteData, part: Part) -> "_View":
         rule, schema, labels = rule_of(setup, state), setup.schema, getattr(site, part).labels
         features = site.features(part, rule.encoder)
-        margins = rule.margins(setup.learner.logits(setup.weights(state), features))
+        margins = rule.margins(setup.classifier(state).logits(state, features))
         unlabelled = labels == UNLABELLED
         normal = np.isin(labels, np.flatnonzero(schema.is_benign))
         passed = unlabelled & (margins <= 0)
@@ -130,6 +118,4 @@ class _View:
 
 
 def _trim(setup: Setup, state: State) -> Trim:
-    if "trim_mean" not in state:
-        return Trim.start(len(setup.schema.numbers))
-    return Trim(*(state[f"trim_{field.name}"] for field in fields(Trim)))
+    return state.get(Trim, prefix="trim_") or Trim.start(len(setup.schema.numbers))

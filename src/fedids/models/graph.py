@@ -23,12 +23,12 @@ class Graph:
             self._constants.append(numpy_helper.from_array(np.asarray(constant), inputs[-1]))
         self._nodes.append(helper.make_node(operator, inputs, [f"value_{len(self._nodes)}"], **attributes))
 
-    def model(self, width: int, classes: int) -> onnx.ModelProto:
+    def model(self, width: int, classes: int, name: str = "network") -> onnx.ModelProto:
         self._nodes[-1].output[0] = "logits"
         features = helper.make_tensor_value_info("features", onnx.TensorProto.FLOAT, ["rows", width])
         logits = helper.make_tensor_value_info("logits", onnx.TensorProto.FLOAT, ["rows", classes])
         return helper.make_model(
-            helper.make_graph(self._nodes, "network", [features], [logits], self._constants),
+            helper.make_graph(self._nodes, name, [features], [logits], self._constants),
             opset_imports=[helper.make_opsetid("", OPSET)],
             ir_version=IR_VERSION,
         )

@@ -1,0 +1,116 @@
+"""Neural networks as a family of classifiers, trained by federated averaging."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fedids.data.site_data import SiteData, derive_seed
+from fedids.errors import FedidsError, needs_extra
+from fedids.features.encoder import FeatureSettings, feature_names
+from fedids.federation.step import Array, State
+from fedids.models.family import Family, FleetProfile
+from fedids.models.neural.learner import Floats, Learner, NetworkFactory
+from fedids.models.neural.mlp import MlpLearner
+from fedids.models.neural.rounds import AveragingRound, CoordinatorRound, Momentum, Network
+from fedids.models.neural.settings import Averaging, NetworkSettings, Training
+from fedids.tables.schema import Schema
+
+if TYPE_CHECKING:
+    import onnx
+
+
+@dataclass
+class NeuralFamily(Family):
+    """The settings are a recipe's. A user's `own_network` takes the place of `network`."""
+
+    schema: Schema
+    features: FeatureSettings
+    network: NetworkSettings
+    training: Training
+    averaging: Averaging
+    coordinator: Training | None
+    round_count: int
+    seed: int
+    device: str
+    own_network: NetworkFactory | None
+
+    unsent = tuple(Momentum.__annotations__)
+
+    @cached_property
+    def learner(self) -> Learner:
+        labelled = all(training.needs_labels for training in (self.training, self.coordinator) if training)
+        return make_learner(self.own_network or self.network, *self._shape, self.device, labelled=labelled)
+
+    @cached_property
+    def weight_sizes(self) -> dict[str, int]:
+        return {name: len(array) for name, array in self.learner.initial_weights(0).items()}
+
+    def demands(self) -> dict[str, int]:
+        """The last two are estimates that err on the high side."""
+        training, sizes, (width, classes) = self.training, self.network.sizes, self._shape
+        if self.network.kind == "mlp":
+            weights = sum((before + 1) * after for before, after in pairwise([width, *sizes, classes]))
+            values = sum(sizes)
+        else:
+            # No layer outweighs an LSTM's four gates, but for a dense one that sees every position.
+            weights = sum(4 * (before + after + 2) * after for before, after in pairwise([1, *sizes, classes]))
+            weights += width * sizes[-2] * sizes[-1]
+            values = width * sum(sizes)
+        pairs = (2 * training.batch) ** 2 if training.objective == "contrastive" else 0
+        return {
+            "epochs": 0 if training.steps else training.epochs,
+            "draws": training.steps * training.batch,
+            "weights": weights,
+            "batch_values": training.batch * (width + values) + pairs,
+        }
+
+    def prepare(self) -> Learner:
+        return self.learner
+
+    def start(self, state: State) -> State:
+        return state.updated(Network(**self.learner.initial_weights(derive_seed(self.seed, "weights"))))
+
+    def rounds(self, coordinator_data: SiteData | None) -> list[AveragingRound]:
+        if coordinator_data:
+            return [CoordinatorRound(self, number, coordinator_data) for number in range(self.round_count)]
+        return [AveragingRound(self, number) for number in range(self.round_count)]
+
+    def logits(self, state: State, features: Floats) -> Floats:
+        return self.learner.logits(vars(state[Network]), features)
+
+    def offsets(self, state: State) -> Array:
+        """They take back some of the favour that sampling showed to rare classes."""
+        favour = self.averaging.unbias * self.averaging.balance
+        return np.asarray(favour * np.log(np.maximum(state[FleetProfile].class_rows, 1)))
+
+    def embed(self, state: State, features: Floats) -> Floats:
+        return self.learner.embed(vars(state[Network]), features)
+
+    def to_onnx(self, state: State) -> "onnx.ModelProto":
+        if not np.isfinite(state[Network].parameters).all():
+            raise FedidsError("Training diverged, so there is no model. Lower the recipe's rate.")
+        return self.learner.to_onnx(vars(state[Network]))
+
+    @property
+    def _shape(self) -> tuple[int, int]:
+        return len(feature_names(self.schema, self.features)), len(self.schema.classes)
+
+
+def make_learner(
+    network: NetworkSettings | NetworkFactory, width: int, classes: int, device: str = "cpu", *, labelled: bool = True
+) -> Learner:
+    """PyTorch takes seconds to import, so only a run that needs it does. `labelled` says that all training has labels.
+
+    An MLP's first weights and its file come from NumPy on any device, so that all sites of a fleet agree on them.
+    """
+    mlp = network if isinstance(network, NetworkSettings) and network.kind == "mlp" else None
+    if mlp and labelled and device == "cpu":
+        return MlpLearner(mlp, width, classes)
+    with needs_extra("train"):
+        from fedids.models.neural.torch_learner import TorchLearner
+
+    learner = TorchLearner(network, width, classes, device)
+    return MlpLearner(mlp, width, classes, trainer=learner) if mlp else learner

@@ -1,0 +1,113 @@
+"""A plan's steps, the loop in which the coordinator takes them, and a site's part in them."""
+
+import operator
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+
+from fedids.contracts.enrolment import accept, enrol
+from fedids.data.site_data import SiteData, derive_seed
+from fedids.detection.trimming import PASSES
+from fedids.features.sets import feature_set
+from fedids.federation.coordinator import Coordinator, Record, Snapshot
+from fedids.federation.messages import Fleet
+from fedids.federation.site import Participation
+from fedids.federation.step import Schedule, State, Step
+from fedids.models.family import Round
+from fedids.privacy.keys import Roster
+from fedids.privacy.layout import Abstain
+from fedids.privacy.policy import Compute
+from fedids.training.checkpoint import Checkpoint
+from fedids.training.plan import Setup
+from fedids.training.steps.novelty import BaselineStep, CalibrateStep, TrimStep
+from fedids.training.steps.totals import ProfileStep, ScoreStep
+
+
+def schedule_of(setup: Setup) -> Schedule:
+    """A step's number seeds it and keys the sites' journals, so a plan's steps keep their places in every release.
+
+    A new step goes last, where old checkpoints take it too, or is listed only for plans that could not be made before.
+    """
+    plan, recipe = setup.plan, setup.recipe
+    steps: list[Step] = [ProfileStep(setup), *setup.family.rounds(setup.coordinator_data)]
+    if recipe.novelty:
+        # A site trims its flows alone, by host and time, as it reads them.
+        if recipe.trim and not feature_set(plan.schema).is_traffic and plan.schema.numbers:
+            steps += [TrimStep(setup, turn) for turn in range(PASSES)]
+        steps += [BaselineStep(setup), CalibrateStep(setup)]
+    steps.append(ScoreStep(setup))
+    return Schedule(
+        plan.run, plan.to_json(), steps, recipe.privacy, recipe.seed, recipe.deadline_s, setup.family.unsent
+    )
+
+
+class RunLoop:
+    """The arguments after `setup` are as for a coordinator."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        fleet: Fleet,
+        roster: Roster,
+        minimum: int,
+        wait: Callable[[str], None],
+        compute: Compute = operator.call,
+    ) -> None:
+        self._setup, self._sites, self._minimum, self._wait = setup, roster.sites, minimum, wait
+        self._schedule = schedule_of(setup)
+        self._coordinator = Coordinator(self._schedule, fleet, roster, minimum, wait, compute)
+        self.steps = self._schedule.steps
+
+    def run(self, checkpoint: Checkpoint) -> Iterator[Checkpoint]:
+        """Take the steps that are left, and yield the checkpoint after each that was put to the sites."""
+        menu, own = self._setup.plan.menu, self._setup.coordinator_data
+        for number, step in enumerate(self.steps[checkpoint.step :], checkpoint.step):
+            if not self._is_needed(step, checkpoint):
+                # Sites that were ready for the rounds are paid for them.
+                ready = dict.fromkeys(checkpoint.history.records[-1].answered, Abstain.NOTHING_TO_ADD.value)
+                checkpoint = checkpoint.after(Record(step.name, (), ready, skipped=True), checkpoint.state)
+                continue
+            if menu:
+                history = checkpoint.history
+                items = enrol(history.items, menu, self._sites, self._minimum, self._coordinator.offer, self._wait)
+                checkpoint = replace(checkpoint, history=replace(history, items=items))
+            share = self._schedule.contribute(number, checkpoint.state, "coordinator", own) if own else None
+            checkpoint = checkpoint.after(*self._coordinator.take_step(self._snapshot(checkpoint), share))
+            yield checkpoint
+
+    def finish(self, checkpoint: Checkpoint, sites: Collection[str]) -> list[str]:
+        """Hand the finished run to some sites, and name those that took it."""
+        return self._coordinator.finish(self._snapshot(checkpoint), sites)
+
+    def _is_needed(self, step: Step, checkpoint: Checkpoint) -> bool:
+        """A blind coordinator learns of no labels from the schema, or when every site has sat out a round."""
+        if not self._setup.plan.blind:
+            return step.is_needed(checkpoint.state)
+        if not isinstance(step, Round):
+            return True
+        profile, *rounds = checkpoint.history.records
+        if any(record.contributors for record in rounds):
+            return True
+        all_sat_out = any(record.answered >= set(profile.contributors) for record in rounds)
+        return self._setup.schema.label is not None and not all_sat_out
+
+    def _snapshot(self, checkpoint: Checkpoint) -> Snapshot:
+        history = checkpoint.history
+        members = [name for name in self._sites if not history.plan.menu or history.items.get(name) is not None]
+        return Snapshot(history.records, checkpoint.state, members)
+
+
+def participate(
+    setup: Setup, schedule: Schedule, name: str, data: SiteData, willingness: float, finish: Callable[[State], None]
+) -> Participation:
+    """Under a contract, a site trains on the rows contracted for and no more. If it declines, it has no part."""
+    menu, recipe = setup.plan.menu, setup.recipe
+    if not menu:
+        return Participation(schedule, data, finish)
+    usable = data.training.distinct()
+    labelled = usable[data.training.labels[usable] >= 0]
+    if recipe.training.needs_labels and len(labelled):
+        usable = labelled
+    if accepted := accept(menu, recipe.contracts, willingness, usable, derive_seed(recipe.seed, name, "contract")):
+        answer, rows = accepted
+        return Participation(schedule, replace(data, training=data.training.take(rows)), finish, answer)
+    return Participation(schedule, None, finish)

@@ -1,0 +1,65 @@
+"""The first step and the last: profile the fleet's rows, and total the detector's confusion matrices."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedids.data.site_data import Part, SiteData
+from fedids.detection.metrics import count_pairs
+from fedids.features.profile import Profile
+from fedids.federation.step import Array, State, Step
+from fedids.models.family import FleetProfile
+from fedids.privacy.layout import Arrays, Layout, counts
+from fedids.training.plan import Setup
+from fedids.training.state import Confusions, rule_of
+
+
+@dataclass
+class ProfileStep(Step):
+    setup: Setup
+    name = "profile"
+
+    @property
+    def profile(self) -> Profile:
+        return Profile(self.setup.schema, self.setup.recipe.features)
+
+    def layout(self) -> Layout:
+        return {**self.profile.layout(), "parties": counts(1)}
+
+    def contribute(self, state: State, site: SiteData, seed: int) -> Arrays | None:
+        return {**self.profile.measure(site.training), "parties": np.ones(1)} if len(site.training) else None
+
+    def advance(self, state: State, total: Arrays) -> State:
+        encoder, own = self.profile.encoder(total), self.setup.coordinator_data
+        found = FleetProfile(
+            **{name: total[name] for name in ("parties", "rows", "class_rows", "present")},
+            site_rows=total["rows"] - (len(own.training) if own else 0),
+            center=encoder.center,
+            scale=encoder.scale,
+        )
+        state = state.updated(found)
+        return self.setup.family.start(state) if found.has_labels else state
+
+
+@dataclass
+class ScoreStep(Step):
+    setup: Setup
+    name = "score"
+
+    def layout(self) -> Layout:
+        classes = len(self.setup.schema.classes)
+        return dict.fromkeys(Confusions.__annotations__, counts(classes + 1, classes))
+
+    def contribute(self, state: State, site: SiteData, seed: int) -> Arrays | None:
+        if not len(site.validation) + len(site.test):
+            return None
+        return vars(Confusions(self._confusion(state, site, "validation"), self._confusion(state, site, "test")))
+
+    def advance(self, state: State, total: Arrays) -> State:
+        return state.updated(Confusions(**total))
+
+    def _confusion(self, state: State, site: SiteData, part: Part) -> Array:
+        rule, classes = rule_of(self.setup, state), len(self.setup.schema.classes)
+        features, labels = site.features(part, rule.encoder), getattr(site, part).labels
+        verdicts = rule.decide(features, self.setup.classifier(state).logits(state, features))
+        return count_pairs(np.where(labels < 0, classes, labels), verdicts.classes, (classes + 1, classes))
