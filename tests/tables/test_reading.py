@@ -248,3 +248,9 @@ def test_rows_that_only_look_like_titles_or_totals_are_kept(blocks):
 def test_a_short_row_and_a_long_one_do_not_make_up_for_each_other():
     with pytest.raises(FedidsError, match="line 5 does not fit"):
         read(CLEAN + "1,2,tcp,0\n1,2,tcp,0,benign,\n")
+
+
+def test_the_widest_table_is_read_with_long_names_and_quotes():
+    head = ",".join(f"Größe of feature {place}" for place in range(4096)) + "\n"
+    row = '"a, b"' + ",1" * 4095 + "\n"
+    assert read(head + row + head + row).rows() == [("a, b", *[1] * 4095)] * 2

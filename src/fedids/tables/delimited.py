@@ -6,10 +6,8 @@ import logging
 import re
 import select
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import lru_cache
 from itertools import chain, islice
 
-import numpy as np
 import polars as pl
 
 from fedids.errors import FedidsError
@@ -22,6 +20,7 @@ log = logging.getLogger(__name__)
 MAX_LINE_BYTES = 1 << 20
 BLOCK_BYTES = 4 << 20
 _PAUSE_S = 0.1
+_SAMPLE_BYTES = 1 << 14
 _TOTALS = "(grand ?|sub-?)?(totals?|sum):?"
 _LONE_RETURN = re.compile(rb"\r(?=[^\n])")
 
@@ -32,8 +31,8 @@ def read_delimited(
     stream: io.BufferedReader, source: str, may_be_number: Callable[[str], bool]
 ) -> Iterator[pl.DataFrame]:
     """Batches in which a column is Float64 if it may be and all its cells are plain numbers, and raw text if not."""
-    blocks = _blocks(stream, source)
-    _, block = next(blocks, (1, b""))
+    blocks = _blocks(stream)
+    block = next(blocks, b"")
     top = list(islice(io.BytesIO(block), TOP_LINES))
     lines = [line.decode("utf-8-sig", errors="replace") for line in top]
     if not "".join(lines).strip():
@@ -42,24 +41,25 @@ def read_delimited(
     body = block[sum(map(len, top[: header.lines])) :].removeprefix(b"\xef\xbb\xbf")
     text: Types = dict.fromkeys(header.names, pl.String)
     commas: set[str] = set()
-    types, rows = text, 0
-    for line, block in chain([(header.lines + 1, body)], blocks):
-        plain = _plain_rows(block, header, line, source)
-        if not plain:
-            continue
+    types: Types = {}
+    rows = 0
+    for plain in filter(None, _plain_blocks(chain([body], blocks), header, source)):
+        if not types:
+            first_rows = plain[: _end_of_rows(plain[:_SAMPLE_BYTES])]
+            types = _types(parse_rows(first_rows, header.separator, text), may_be_number)
         try:
             frame = parse_rows(plain, header.separator, types)
         except pl.exceptions.ComputeError:  # A word in a column that held only numbers so far.
             frame = parse_rows(plain, header.separator, text)
-        if (b'"' if header.separator == "," else b",") in plain and comma_columns(frame):
-            # Only as text can `1.200` be told from `1.2`, which matters once commas turn out to mark decimals.
-            frame = parse_rows(plain, header.separator, text) if pl.Float64 in frame.dtypes else frame
-            commas |= comma_columns(frame)
+            types = _types(frame, may_be_number)
+        may_have_commas = (b'"' if header.separator == "," else b",") in plain
+        if may_have_commas and len(commas) < frame.width and (found := comma_columns(frame)):
+            if pl.Float64 in frame.dtypes:  # Only as text can `1.200` be told from `1.2`.
+                frame = parse_rows(plain, header.separator, text)
+                found = comma_columns(frame)
+            commas |= found
         if commas:
             frame, types = with_points(frame, commas, rows, source), text
-        elif pl.Float64 not in frame.dtypes:
-            frame = pl.DataFrame([_numbers_or_text(cells) if may_be_number(cells.name) else cells for cells in frame])
-            types = frame.schema
         rows += frame.height
         yield frame
 
@@ -87,9 +87,9 @@ def split_lines(block: bytes) -> pl.Series:
     return lines.to_series().fill_null("")
 
 
-def _blocks(stream: io.BufferedReader, source: str) -> Iterator[tuple[int, bytes]]:
-    """Whole lines, with the number of the first. A pipe that falls quiet gives up what it has so far."""
-    line, rest, ended = 1, b"", False
+def _blocks(stream: io.BufferedReader) -> Iterator[bytes]:
+    """Whole lines, or the start of one that is too long. A pipe that falls quiet gives up what it has so far."""
+    rest, ended = b"", False
     while not ended:
         parts, size = [rest], 0
         while size < BLOCK_BYTES and not ended and not (size and _is_quiet(stream)):
@@ -99,12 +99,11 @@ def _blocks(stream: io.BufferedReader, source: str) -> Iterator[tuple[int, bytes
         data = b"".join(parts)
         if b"\r" in data:
             data = _LONE_RETURN.sub(b"\n", data)
-        _check_line_lengths(data, line, source)
-        end = len(data) if ended else _end_of_rows(data)
+        is_too_long = len(data) - data.rfind(b"\n") - 1 > MAX_LINE_BYTES
+        end = len(data) if ended or is_too_long else _end_of_rows(data)
         block, rest = data[:end], data[end:]
         if block:
-            yield line, block if block.endswith(b"\n") else block + b"\n"
-            line += _count(block, "\n")
+            yield block if block.endswith(b"\n") else block + b"\n"
 
 
 def _is_quiet(stream: io.BufferedReader) -> bool:
@@ -114,49 +113,42 @@ def _is_quiet(stream: io.BufferedReader) -> bool:
         return False
 
 
-def _check_line_lengths(data: bytes, line: int, source: str) -> None:
-    start = 0
-    while len(data) - start > MAX_LINE_BYTES:
-        end = data.rfind(b"\n", start, start + MAX_LINE_BYTES + 1)
-        if end < 0:
-            line += data.count(b"\n", 0, start)
-            raise FedidsError(
-                f"{source}, line {line:,} is longer than the limit of {MAX_LINE_BYTES:,} bytes. "
-                "Check that this is a table, or drop its longest column."
-            )
-        start = end + 1
-
-
 def _end_of_rows(data: bytes) -> int:
     """Just past the last line end outside quotes. A quote that stays open for long is taken for a loose one."""
     last = end = data.rfind(b"\n") + 1
-    quotes = _count(data[:end], '"') if b'"' in data else 0
+    quotes = data.count(b'"', 0, end) if b'"' in data else 0
     while quotes % 2 and last - end < MAX_LINE_BYTES:
         start = data.rfind(b"\n", 0, end - 1) + 1
         quotes, end = quotes - data.count(b'"', start, end), start
     return last if quotes % 2 else end
 
 
-def _count(data: bytes, letter: str) -> int:
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(letter)))
+def _types(text: pl.DataFrame, may_be_number: Callable[[str], bool]) -> Types:
+    """The types that these rows allow. Polars parses numbers faster than it parses text and then converts it."""
+    numbers = [cells.name for cells in text.cast(pl.Float64, strict=False) if cells.count() == text[cells.name].count()]
+    return text.schema | dict.fromkeys(filter(may_be_number, numbers), pl.Float64)
 
 
-def _numbers_or_text(text: pl.Series) -> pl.Series:
-    numbers = text.cast(pl.Float64, strict=False)
-    return numbers if numbers.count() == text.count() else text
+def _plain_blocks(blocks: Iterable[bytes], header: Header, source: str) -> Iterator[bytes]:
+    """Each block as whole rows of data with strict quoting. Only the lines in doubt are looked at one by one."""
+    line, width = header.lines + 1, len(header.names)
+    letters = bytes(set(range(256)) - set(f'{header.separator}"\n'.encode()))
+    for block in blocks:
+        lines = split_lines(block)
+        if too_long := (lines.str.len_bytes() > MAX_LINE_BYTES).arg_true().to_list():
+            raise FedidsError(
+                f"{source}, line {line + too_long[0]:,} is longer than the limit of {MAX_LINE_BYTES:,} bytes. "
+                "Check that this is a table, or drop its longest column."
+            )
+        in_doubt = _may_hold_no_data(lines, header)
+        # Without quotes the separators alone show that every row is whole, which is much quicker.
+        if block.translate(None, letters) != (header.separator * (width - 1) + "\n").encode() * len(lines):
+            in_doubt |= ~lines.str.contains(row_pattern(header.separator, width))
+        yield _mended(lines, in_doubt, header, line, source) if in_doubt.any() else block
+        line += len(lines)
 
 
-def _plain_rows(block: bytes, header: Header, line: int, source: str) -> bytes:
-    """The block as whole rows of data with strict quoting. Only the lines in doubt are looked at one by one."""
-    lines = split_lines(block)
-    if b'"' in block:
-        is_whole = lines.str.contains(row_pattern(header.separator, len(header.names)))
-    else:
-        separators = block.translate(None, bytes(set(range(256)) - {ord(header.separator), ord("\n")}))
-        is_whole = split_lines(separators).str.len_bytes() == len(header.names) - 1
-    in_doubt = ~is_whole | lines.str.contains(_no_data_pattern(header))
-    if not in_doubt.any():
-        return block
+def _mended(lines: pl.Series, in_doubt: pl.Series, header: Header, line: int, source: str) -> bytes:
     rows, end = (lines + "\n").to_list(), 0
     for start in in_doubt.arg_true():
         if start < end:
@@ -174,13 +166,12 @@ def _plain_rows(block: bytes, header: Header, line: int, source: str) -> bytes:
     return "".join(rows).encode()
 
 
-@lru_cache(maxsize=1)
-def _no_data_pattern(header: Header) -> str:
-    """Lines that may be blank, totals or like one above the data, as their first cell that is not empty shows."""
-    padding = r'[\s_"\x00\ufeff]*'
-    words = [padding.join(map(pl.escape_regex, cell)) for cell in header.cells if cell]
-    first = "|".join([_TOTALS, *words])
-    return rf"(?i)^({padding}[{header.separator}]?)*($|({first})\.?{padding}([{header.separator}]|$))"
+def _may_hold_no_data(lines: pl.Series, header: Header) -> pl.Series:
+    """Whether a line's first cell that is not empty is like one above the data or a word for totals, or it has none."""
+    filler = rf'\s_"\x00\ufeff{header.separator}'
+    first = lines.str.extract(f"^[{filler}]*[^{header.separator}]*", 0)
+    keys = first.str.normalize("NFKC").str.to_uppercase().str.replace_all(rf"[{filler}]|\.$", "")
+    return keys.is_in([cell.upper() for cell in header.cells]) | keys.str.contains(f"(?i)^{_TOTALS}$")
 
 
 def _data_cells(row: list[str], header: Header, place: str) -> list[str]:

@@ -27,7 +27,7 @@ _GLANCE_ROWS, _SAMPLE_ROWS = 64, 10_000
 def read_table(path: Path) -> pl.DataFrame:
     """A whole table: number columns as Float64, the others as stripped text, and missing values as null."""
     with open_source(path) as stream:
-        return whole_table(stream, str(path))
+        return next(stream_table(stream, str(path)))
 
 
 def stream_table(stream: io.BufferedReader, name: str, schema: Schema | None = None) -> Iterator[pl.DataFrame]:
@@ -36,7 +36,7 @@ def stream_table(stream: io.BufferedReader, name: str, schema: Schema | None = N
     Without a schema, a column's type depends on all of its rows, so the one batch is the whole table.
     """
     if schema is None:
-        yield whole_table(stream, name)
+        yield _whole_table(stream, name)
         return
     numbers, rows = {key(column.name) for column in schema.numbers}, 0
     for batch in _batches(stream, name, lambda column: key(column) in numbers):
@@ -44,8 +44,7 @@ def stream_table(stream: io.BufferedReader, name: str, schema: Schema | None = N
         rows += batch.height
 
 
-def whole_table(stream: io.BufferedReader, name: str) -> pl.DataFrame:
-    """`read_table` for a source that is already open."""
+def _whole_table(stream: io.BufferedReader, name: str) -> pl.DataFrame:
     batches = [[_narrowed(column) for column in batch] for batch in _batches(stream, name, lambda _: True)]
     columns = [_joined(parts, name) for parts in zip(*batches, strict=True)]
     frame = pl.DataFrame([column for column in columns if column.count() or not column.name.startswith(UNNAMED)])
