@@ -75,7 +75,7 @@ class Interface:
                 if stop.is_set():
                     stopped_at = min(stopped_at, time.time())
                 blocks, is_drained = self._collect(tap, ring)
-                packets = self._decoder.decode(_frames(blocks))
+                packets = self._decoder.decode(_frames(blocks)).packets
                 # With a backlog the wall clock would end flows whose packets still wait in the ring.
                 now = time.time() - 2 * _HANDOVER_S if is_drained else packets["time"].max(initial=now)
                 self._counts["packets"] += len(packets)

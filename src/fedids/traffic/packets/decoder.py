@@ -51,6 +51,21 @@ class Frames:
     time: NDArray[np.float64]
 
 
+@dataclass(frozen=True)
+class Decoded:
+    """IP packets, and where in `data` each one's transport header begins and the packet ends.
+
+    `captured_end` comes before `end` where a snap length cut the packet. A later fragment has no transport header, and
+    its `transport` is its `end`.
+    """
+
+    packets: Packets
+    data: bytes
+    transport: Integers
+    captured_end: Integers
+    end: Integers
+
+
 def joined(parts: list[NDArray[np.void]]) -> NDArray[np.void]:
     """Concatenate records as plain bytes, which is many times faster than field by field."""
     return np.concatenate([part.view(np.uint8) for part in parts]).view(parts[0].dtype)
@@ -78,7 +93,7 @@ class Decoder:
         self.skipped: Counter[str] = Counter()
         self._datagram_ports: dict[bytes, tuple[int, int]] = {}
 
-    def decode(self, frames: Frames) -> Packets:
+    def decode(self, frames: Frames) -> Decoded:
         data, end = frames.data, frames.offset + frames.captured
         ip, version = _find_ip(data, frames)
         is_v4, is_v6 = version == 4, version == 6
@@ -121,7 +136,9 @@ class Decoder:
         has_flags = (protocol == TCP) & ~is_later_fragment & (transport + 14 <= np.minimum(end, ip + ip_bytes))
         packets["tcp_flags"] = _u8(data, transport + 13) * has_flags
         self._share_ports(packets, np.flatnonzero(keep & (fragment != 0)), datagram, is_later_fragment)
-        return packets.compress(keep)
+        ip_end = ip + ip_bytes
+        places = np.where(is_later_fragment, ip_end, transport), np.minimum(end, ip_end), ip_end
+        return Decoded(packets.compress(keep), data, *(place[keep] for place in places))
 
     def _share_ports(self, packets: Packets, rows: Integers, datagram: Integers, is_later: NDArray[np.bool]) -> None:
         """Give each fragment the ports of its datagram's first. One whose first never shows keeps port 0."""

@@ -28,7 +28,9 @@ class NoFlowsError(FedidsError):
 def capture_flows(stream: BufferedReader, name: str, meter: Meter) -> Iterator[pl.DataFrame]:
     """Feed a capture to `meter`. Flows still open at its end stay there, for the next file or for `flush`."""
     parser, decoder, count = CaptureParser(name), Decoder(), 0
-    for packets in map(joined, _groups(map(decoder.decode, _frames(stream, name, parser)), _BATCH_PACKETS)):
+    for packets in map(
+        joined, _groups((decoder.decode(frames).packets for frames in _frames(stream, name, parser)), _BATCH_PACKETS)
+    ):
         count += len(packets)
         yield meter.feed(packets, now=float(packets["time"][-1]))
     if parser.damaged or parser.unread:
