@@ -111,7 +111,7 @@ def sources():
         rows.append([name, *(f"{count:,}" for count in (*counts, ip_bytes.sum()))])
     show(["Source", "Connections", "Packets", "Of them TCP", "IP bytes"], rows)
     is_ip = np.array([frames.data[at + 12 : at + 14] in (b"\x08\x00", b"\x86\xdd") for at in frames.offset])
-    padding = (frames.wire_length[is_ip] - 14 - Decoder().decode(frames)["ip_bytes"]).sum()
+    padding = (frames.wire_length[is_ip] - 14 - Decoder().decode(frames).packets["ip_bytes"]).sum()
     print(f"The capture's IP packets carry {padding:,} bytes of Ethernet padding.\n")
 
 

@@ -19,6 +19,7 @@ from scipy.stats import binomtest
 import fedids
 from fedids.errors import FedidsError
 from fedids.traffic.order import EventOrder
+from fedids.traffic.records import Records
 
 DATA = Path(os.environ["FEDIDS_DATA"])
 HUE = "pcap-benign/philips-hue.pcap"
@@ -74,7 +75,8 @@ def merged(attack, benign):
         label=pl.lit("attack"),
     )
     order = EventOrder()
-    return pl.concat([order.push(pl.concat([benign.with_columns(label=pl.lit("benign")), moved])), order.flush()])
+    both = Records(pl.concat([benign.with_columns(label=pl.lit("benign")), moved]))
+    return Records.concat([order.push(both), order.flush()]).flows
 
 
 def false_alarms():

@@ -9,18 +9,19 @@ from pathlib import Path
 import polars as pl
 
 from fedids.errors import FedidsError
-from fedids.features.sets import check_kind
+from fedids.features.sets import FLOW_FEATURES, check_kind
 from fedids.streams import open_source
 from fedids.tables.cells import to_text
 from fedids.tables.reading import stream_table, typed
 from fedids.tables.schema import Schema
 from fedids.traffic.flows import FLOW_COLUMNS
-from fedids.traffic.order import EventOrder
-from fedids.traffic.packets.meter import Meter
+from fedids.traffic.order import EventOrder, in_batches
+from fedids.traffic.packets.reader import PacketReader
 from fedids.traffic.readers.captures import CaptureParser, is_capture
 from fedids.traffic.readers.formats import NotConnLogError
 from fedids.traffic.readers.logs import LogParser, is_log
-from fedids.traffic.readers.stream import NoFlowsError, capture_flows, log_flows
+from fedids.traffic.readers.stream import NoFlowsError, capture_records, log_records
+from fedids.traffic.records import Records
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".data", ".parquet", ".zip"}
 _BATCH_ROWS = 25_000
@@ -36,17 +37,27 @@ def read_batches(path: Path, schema: Schema | None = None) -> Iterator[pl.DataFr
 
     There is at least one batch, which may be empty. Fails if the input is not of the kind that `schema` describes.
     """
-    meter = Meter()
+    batches = _read(path, schema, PacketReader(flows_only=True))
+    return (batch.flows if isinstance(batch, Records) else batch for batch in batches)
+
+
+def read_records(path: Path) -> Iterator[Records]:
+    """The same for traffic alone, with the commands, claims, names and tunnels beside its flows."""
+    batches = _read(path, FLOW_FEATURES.schema, PacketReader())
+    return (batch for batch in batches if isinstance(batch, Records))
+
+
+def _read(path: Path, schema: Schema | None, reader: PacketReader) -> Iterator[Records | pl.DataFrame]:
     if not path.is_dir():
         with open_source(path) as stream:
             if _is_traffic(stream):
                 _check_schema(path, schema, holds_flows=True)
-                yield from _in_order(_flows(stream, path, meter), meter, path)
+                yield from _in_order(_records(stream, path, reader), reader, path)
             else:
                 yield from _table(stream, path, schema)
     elif files := _traffic_files(path):
         _check_schema(path, schema, holds_flows=True)
-        yield from _in_order(_flows_of_files(files, meter), meter, path)
+        yield from _in_order(_records_of_files(files, reader), reader, path)
     else:
         yield from _tables(path, schema)
 
@@ -72,30 +83,31 @@ def _check_schema(path: Path, schema: Schema | None, *, holds_flows: bool) -> No
         check_kind(schema, _name(path), is_traffic=holds_flows)
 
 
-def _flows(stream: BufferedReader, path: Path, meter: Meter) -> Iterator[pl.DataFrame]:
-    return capture_flows(stream, _name(path), meter) if is_capture(stream.peek()) else log_flows(stream, _name(path))
+def _records(stream: BufferedReader, path: Path, reader: PacketReader) -> Iterator[Records]:
+    name = _name(path)
+    return capture_records(stream, name, reader) if is_capture(stream.peek()) else log_records(stream, name)
 
 
-def _flows_of_files(files: list[Path], meter: Meter) -> Iterator[pl.DataFrame]:
+def _records_of_files(files: list[Path], reader: PacketReader) -> Iterator[Records]:
     for file in files:
         try:
             with open_source(file) as stream:
-                yield from _flows(stream, file, meter)
+                yield from _records(stream, file, reader)
         except NoFlowsError as error:
             _log.warning(error)
 
 
-def _in_order(batches: Iterable[pl.DataFrame], meter: Meter, path: Path) -> Iterator[pl.DataFrame]:
+def _in_order(batches: Iterable[Records], reader: PacketReader, path: Path) -> Iterator[Records]:
     order, is_empty = EventOrder(), True
-    for flows in batches:
-        for ready in order.push(flows).iter_slices(_BATCH_ROWS):
+    for records in batches:
+        for ready in in_batches(order.push(records), _BATCH_ROWS):
             is_empty = False
             yield ready
-    rest = pl.concat([order.push(meter.flush()), order.flush()])
-    if meter.evictions:
-        _log.info(f"{_name(path)}: {meter.evictions:,} flows were ended early, because too many were open at once.")
+    rest = Records.concat([order.push(reader.flush()), order.flush()])
+    if evictions := reader.meter.evictions:
+        _log.info(f"{_name(path)}: {evictions:,} flows were ended early, because too many were open at once.")
     if rest.height:
-        yield from rest.iter_slices(_BATCH_ROWS)
+        yield from in_batches(rest, _BATCH_ROWS)
     elif is_empty:
         _log.warning(f"{_name(path)} holds no flows.")
         yield rest
@@ -132,7 +144,7 @@ def _traffic_files(folder: Path) -> list[Path]:
 def _first_time(head: bytes, file: Path) -> float:
     if is_capture(head):
         return next((float(frames.time[0]) for frames in CaptureParser(str(file)).parse(head)), inf)
-    return next(iter(LogParser(str(file)).parse(head)["start"]), inf)
+    return next(iter(LogParser(str(file)).parse(head).flows["start"]), inf)
 
 
 def _table(stream: BufferedReader, path: Path, schema: Schema | None) -> Iterator[pl.DataFrame]:

@@ -26,6 +26,7 @@ from fedids.incidents.tracker import Tracker
 from fedids.sensor.health import REPORT_S, Health, Vitals
 from fedids.sensor.reloading import Reloading
 from fedids.tables.schema import ATTACK
+from fedids.traffic.records import Records
 
 _log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ class Feed(Protocol):
     def history(self) -> pl.DataFrame:
         """Flows that an earlier run scored, to fill the context's windows again."""
 
-    def batches(self, stop: Event) -> Iterator[pl.DataFrame]:
+    def batches(self, stop: Event) -> Iterator[Records]:
         """At least one batch a second, perhaps empty, until soon after `stop` is set."""
 
     def counts(self) -> Counter[str]:
@@ -69,7 +70,7 @@ class Sensor:
                 from fedids.sensor.prometheus import serve_metrics
 
                 stack.enter_context(serve_metrics(metrics_port, lambda: vitals))
-            for number, flows in enumerate(feed.batches(stop)):
+            for number, flows in enumerate(records.flows for records in feed.batches(stop)):
                 if not number:
                     _log.info(f"Watching {feed.name} with model {vitals.model_sha256[:12]}.")
                 self._model.refresh()

@@ -1,46 +1,85 @@
-"""The one order in which flows are taken, and the one clock that says what time it is for each."""
+"""The one order in which records are taken, and the one clock that says what time it is for each."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fedids.traffic.flows import due_ms, no_flows
+from fedids.traffic.flows import due_ms
+from fedids.traffic.records import Records
 
 LATENESS_S, LEAP_S = 300, 600
 """A flow fits a timeline if it is at most so far behind its clock, or ahead of it."""
 TIME_BITS = 44
 _TIMELINE_BITS = 19
 _MOST_TIMELINES = 8
+_FLOW_WEIGHT = 8
+"""A flow, with its features, takes the room of so many other records."""
 
 
 class EventOrder:
-    """A buffer that lets flows out in the order in which they fall due, and holds at most `capacity`."""
+    """A buffer that lets records out in the order in which they fall due, and has room for `capacity` flows.
+
+    A flow falls due when a live meter would report it, and any other record at its own time.
+    """
 
     def __init__(self, capacity: int = 100_000) -> None:
-        self._capacity = capacity
-        self._waiting = no_flows().with_columns(due=due_ms())
+        self._room = capacity * _FLOW_WEIGHT
+        self.waiting = Records()
 
-    def push(self, flows: pl.DataFrame, now: float | None = None) -> pl.DataFrame:
-        """Take flows in. Return those for which there is no room and, given a clock, those that are due."""
-        self._waiting = pl.concat([self._waiting, flows.with_columns(due=due_ms())])
-        leaves = pl.int_range(pl.len()) < self._waiting.height - self._capacity
+    def push(self, records: Records, now: float | None = None) -> Records:
+        """Take records in. Return those for which there is no room and, given a clock, those that are due."""
+        self.waiting = Records.concat([self.waiting, records])
+        excess = _weight(self.waiting) - self._room
+        if now is None and excess < self._room / 2:
+            return Records()
+        waiting = self.waiting.map(_sorted)
+        leaving = [pl.int_range(pl.len()) < count for count in _earliest(waiting, excess)]
         if now is not None:
-            # A flow from the far future has a wrong time, and would wait for ever.
-            leaves |= ~pl.col("due").is_between(now * 1000, (now + LEAP_S) * 1000)
-        elif self._waiting.height < self._capacity * 1.5:
-            return no_flows()
-        return self._release(leaves)
+            # A record from the far future has a wrong time, and would wait for ever.
+            window = now * 1000, (now + LEAP_S) * 1000
+            leaving = [mask | ~_due_ms(table).is_between(*window) for table, mask in zip(waiting, leaving, strict=True)]
+        self.waiting = Records(*(table.filter(~mask) for table, mask in zip(waiting, leaving, strict=True)))
+        return Records(*(table.filter(mask) for table, mask in zip(waiting, leaving, strict=True)))
 
-    def flush(self) -> pl.DataFrame:
-        return self._release(pl.lit(True))
+    def flush(self) -> Records:
+        waiting, self.waiting = self.waiting, Records()
+        return waiting.map(_sorted)
 
-    def _release(self, leaves: pl.Expr) -> pl.DataFrame:
-        keys = pl.arg_sort_by("due", "start", "src_port", "dst_port", "src_ip", "dst_ip", maintain_order=True)
-        order = self._waiting.select("due", row=keys).with_columns(pl.col("due").gather("row"))
-        leaving, self._waiting = (self._waiting[order.filter(mask)["row"]] for mask in (leaves, ~leaves))
-        return leaving.drop("due")
+
+def in_batches(records: Records, flows: int) -> Iterator[Records]:
+    """Records that are in order, cut into consecutive stretches of time with the room of so many flows each."""
+    while records.height:
+        counts = _earliest(records.map(lambda table: table.head(flows * _FLOW_WEIGHT)), flows * _FLOW_WEIGHT)
+        yield Records(*(table.head(count) for table, count in zip(records, counts, strict=True)))
+        records = Records(*(table.slice(count) for table, count in zip(records, counts, strict=True)))
+
+
+def _due_ms(table: pl.DataFrame) -> pl.Expr:
+    return due_ms() if "start" in table else (pl.col("time") * 1000).cast(pl.Int64)
+
+
+def _sorted(table: pl.DataFrame) -> pl.DataFrame:
+    if "start" not in table:
+        return table if table["time"].is_sorted() else table.sort("time", maintain_order=True)
+    keys = pl.arg_sort_by(due_ms(), "start", "src_port", "dst_port", "src_ip", "dst_ip", maintain_order=True)
+    return table[table.select(keys).to_series()]
+
+
+def _weight(records: Records) -> int:
+    return records.height + (_FLOW_WEIGHT - 1) * records.flows.height
+
+
+def _earliest(records: Records, weight: int) -> list[int]:
+    """How many of each sorted table's rows are among the earliest records that take so much room."""
+    if weight <= 0:
+        return [0 for _ in records]
+    dues = [table.select(_due_ms(table)).to_series().to_numpy() for table in records]
+    tables = np.repeat(np.arange(len(dues)), [len(due) for due in dues])[np.concatenate(dues).argsort(kind="stable")]
+    taken = tables[np.where(tables == 0, _FLOW_WEIGHT, 1).cumsum() <= weight]
+    return list(np.bincount(taken, minlength=len(dues)).tolist())
 
 
 @dataclass(slots=True)

@@ -15,6 +15,7 @@ import fedids
 from fedids.errors import FedidsError
 from fedids.traffic.live import follow
 from fedids.traffic.live.follow import Follower
+from fedids.traffic.records import Records
 
 FIELDS = "ts id.orig_h id.orig_p id.resp_h id.resp_p proto duration conn_state orig_pkts resp_pkts"
 FIELDS = [*FIELDS.split(), "orig_ip_bytes", "resp_ip_bytes"]
@@ -86,7 +87,7 @@ class Logger:
 
     def poll(self, times=1):
         for _ in range(times if self.batches else 0):
-            self.seen.extend(next(self.batches)["src_port"])
+            self.seen.extend(next(self.batches).flows["src_port"])
 
     def start(self):
         if not self.batches:
@@ -96,7 +97,7 @@ class Logger:
     def stop(self):
         if self.batches:
             self.stopping.set()
-            self.seen.extend(pl.concat(self.batches)["src_port"])
+            self.seen.extend(Records.concat(self.batches).flows["src_port"])
             self.batches = None
 
     def finish(self):
@@ -139,7 +140,7 @@ def test_a_real_log_followed_in_pieces_gives_the_flows_of_the_whole(real_data, t
         seen += [next(batches) for _ in range(3)]
         stop.set()
         seen += batches
-    assert pl.concat(seen).sort(pl.all()).equals(fedids.read(packed).sort(pl.all()))
+    assert Records.concat(seen).flows.sort(pl.all()).equals(fedids.read(packed).sort(pl.all()))
 
 
 def test_a_writer_may_go_on_in_the_renamed_file_until_it_opens_the_new_one(tmp_path):

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="live capture ne
 
 def started(name):
     interface, stop = Interface(name), Event()
-    batches = interface.batches(stop)
+    batches = (records.flows for records in interface.batches(stop))
     assert next(batches).is_empty()
     return interface, stop, batches
 

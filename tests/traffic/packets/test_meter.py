@@ -9,13 +9,14 @@ from fedids.traffic.order import EventOrder
 from fedids.traffic.packets.decoder import Decoder
 from fedids.traffic.packets.meter import Meter
 from fedids.traffic.readers.captures import CaptureParser
+from fedids.traffic.records import Records
 
 OPENING = [(0, tcp("S")), (0.5, tcp("SA", back=True)), (1, tcp("A"))]
 
 
 def decode(timed):
     [frames] = CaptureParser("capture").parse(pcap(timed))
-    return Decoder().decode(frames)
+    return Decoder().decode(frames).packets
 
 
 NO_PACKETS = decode(OPENING)[:0]
@@ -24,8 +25,10 @@ NO_PACKETS = decode(OPENING)[:0]
 def metered(timed, batch=1000):
     packets, meter, order = decode(timed), Meter(), EventOrder()
     parts = (packets[at : at + batch] for at in range(0, len(packets), batch))
-    early = [order.push(meter.feed(part, part["time"][-1]), part["time"][-1]) for part in parts]
-    return pl.concat([*early, order.push(meter.flush()), order.flush()]).with_columns(pl.col("start") - T0)
+    early = [order.push(Records(meter.feed(part, part["time"][-1])), part["time"][-1]) for part in parts]
+    return Records.concat([*early, order.push(Records(meter.flush())), order.flush()]).flows.with_columns(
+        pl.col("start") - T0
+    )
 
 
 @pytest.mark.parametrize(
@@ -137,13 +140,16 @@ def test_flows_leave_in_the_order_in_which_they_fall_due():
     refused = {"protocol": "tcp", "src_flags": "S", "dst_flags": "R"}
     flows = flow_table({"start": 0}, {"start": 30} | refused, {"start": 70} | refused, {"start": 1e6})
     order = EventOrder()
-    released = [(order.push(new, T0 + now)["start"] - T0).to_list() for new, now in ((flows, 30), (flows[:0], 61))]
+    released = [
+        (order.push(Records(new), T0 + now).flows["start"] - T0).to_list()
+        for new, now in ((flows, 30), (flows[:0], 61))
+    ]
     assert released == [[1e6], [30, 0]]
-    assert order.flush().select(state()).item() == "refused"
+    assert order.flush().flows.select(state()).item() == "refused"
 
 
 def test_the_waiting_room_is_bounded():
     order = EventOrder(capacity=4)
-    assert (order.push(flow_table(*({"start": start} for start in range(9, -1, -1))))["start"] - T0).to_list() == [
-        *range(6)
-    ]
+    assert (
+        order.push(Records(flow_table(*({"start": start} for start in range(9, -1, -1))))).flows["start"] - T0
+    ).to_list() == [*range(6)]

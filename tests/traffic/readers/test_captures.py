@@ -144,7 +144,7 @@ def check_every_frame_is_accounted_for(content):
     decoder, meter, frames_seen, counted = Decoder(), Meter(), 0, 0
     for frames in CaptureParser("capture").parse(content):
         frames_seen += len(frames.time)
-        for flows in (meter.feed(decoder.decode(frames), now=T0), meter.flush()):
+        for flows in (meter.feed(decoder.decode(frames).packets, now=T0), meter.flush()):
             counted += flows["src_packets"].sum() + flows["dst_packets"].sum()
     assert counted + decoder.skipped.total() == frames_seen
 

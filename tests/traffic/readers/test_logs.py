@@ -115,7 +115,7 @@ def test_every_form_gives_the_same_flows(read, caplog, name):
 @pytest.mark.parametrize("name", ["concatenated", "eve"])
 def test_bytes_may_arrive_in_any_pieces(name):
     parser, content = LogParser(name), FORMS[name].encode()
-    assert pl.concat(parser.parse(content[at : at + 37]) for at in range(0, len(content), 37)).rows() == ROWS
+    assert pl.concat(parser.parse(content[at : at + 37]).flows for at in range(0, len(content), 37)).rows() == ROWS
 
 
 @pytest.mark.parametrize("separator", ["   ", "\t"])
@@ -167,7 +167,7 @@ def test_no_damage_crashes_the_parser(name, damage):
     for place, noise in damage:
         content[place : place + 1] = noise
     try:
-        flows = LogParser("log").parse(bytes(content))
+        flows = LogParser("log").parse(bytes(content)).flows
     except FedidsError as error:
         assert "not a conn log" in str(error)
     else:
@@ -177,7 +177,7 @@ def test_no_damage_crashes_the_parser(name, damage):
 def test_a_log_that_hides_how_tcp_connections_went_is_refused():
     def parse(records):
         cut = [[*row[:8], *row[10:]] for row in (FIELDS, *records)]
-        return LogParser("cut.log").parse(tsv(cut[1:], cut[0]).encode())
+        return LogParser("cut.log").parse(tsv(cut[1:], cut[0]).encode()).flows
 
     assert parse(RECORDS[1:]).rows() == ROWS[1:]
     with pytest.raises(FedidsError, match=r"cut\.log does not say how its TCP connections went.*conn_state"):
@@ -199,14 +199,16 @@ def test_a_log_that_hides_how_tcp_connections_went_is_refused():
 def test_a_count_with_its_thousands_marked_is_read_whole_or_skipped(duration, cell, read):
     record = dict(zip(FIELDS, RECORDS[0], strict=True)) | {"duration": duration, "orig_ip_bytes": cell}
     parser = LogParser("log")
-    assert parser.parse(lines([FIELDS, record.values()], ";").encode())["src_ip_bytes"].to_list() == read
+    assert parser.parse(lines([FIELDS, record.values()], ";").encode()).flows["src_ip_bytes"].to_list() == read
     assert parser.skipped.total() == 1 - len(read)
 
 
 @pytest.mark.parametrize("protocol", ["", "-"])
 def test_a_record_without_a_protocol_is_skipped(protocol):
     parser = LogParser("log")
-    assert parser.parse(tsv([[*RECORDS[0][:6], protocol, *RECORDS[0][7:]], RECORDS[1]]).encode()).rows() == ROWS[1:]
+    assert (
+        parser.parse(tsv([[*RECORDS[0][:6], protocol, *RECORDS[0][7:]], RECORDS[1]]).encode()).flows.rows() == ROWS[1:]
+    )
     assert parser.skipped == {"with no protocol": 1}
 
 
@@ -214,21 +216,21 @@ def test_a_record_without_a_protocol_is_skipped(protocol):
 @pytest.mark.parametrize("broken", ['{"ts": 17', '{"event_type": "flow", "src', '{"ts": 1}{"ts": 2}', '{"a":' * 5000])
 def test_a_broken_json_line_costs_only_itself(name, broken):
     parser = LogParser("log")
-    assert parser.parse(f"{FORMS[name]}{broken}\n{FORMS[name]}".encode()).rows() == ROWS * 2
+    assert parser.parse(f"{FORMS[name]}{broken}\n{FORMS[name]}".encode()).flows.rows() == ROWS * 2
     assert parser.skipped == {"with broken JSON": 1}
 
 
 @pytest.mark.parametrize("value", ["NaN", "9" * 60, '"\\udc00"', '[{"a": 1}]'])
 def test_an_odd_value_under_a_key_that_is_not_used_costs_nothing(value):
-    assert LogParser("log").parse(as_json().replace('"C1"', value).encode()).rows() == ROWS
+    assert LogParser("log").parse(as_json().replace('"C1"', value).encode()).flows.rows() == ROWS
 
 
 @pytest.mark.parametrize("uid", ['"C1', 'C"1', '"C"1', '"C""1"'])
 def test_a_stray_quote_costs_no_line(uid):
-    assert LogParser("log").parse(tsv(RECORDS * 2).replace("C1", uid).encode()).rows() == ROWS * 2
+    assert LogParser("log").parse(tsv(RECORDS * 2).replace("C1", uid).encode()).flows.rows() == ROWS * 2
 
 
 def test_an_empty_count_is_zero_and_one_that_is_cut_off_is_not():
     parser = LogParser("log")
-    assert parser.parse(tsv([RECORDS[1][:12], [*RECORDS[1][:12], "", "", ""]]).encode()).rows() == ROWS[1:]
+    assert parser.parse(tsv([RECORDS[1][:12], [*RECORDS[1][:12], "", "", ""]]).encode()).flows.rows() == ROWS[1:]
     assert parser.skipped == {"with a missing or unreadable count": 1}

@@ -18,6 +18,7 @@ from fedids.traffic.live.bookmark import TAIL_BYTES, Bookmark, digest
 from fedids.traffic.order import EventOrder
 from fedids.traffic.readers.captures import is_capture
 from fedids.traffic.readers.logs import LogParser, is_log
+from fedids.traffic.records import Records
 
 _BLOCK_BYTES = 1 << 22
 _TICK_S = 0.25
@@ -36,7 +37,7 @@ class Follower:
         if saved := Bookmark.load(state):
             header = saved.header.encode() + b"\n"
             self._parser.parse(header)
-            self._history = _in_order(LogParser(self.name).parse(header + self._resume(saved)))
+            self._history = _in_order(LogParser(self.name).parse(header + self._resume(saved))).flows
         else:
             _check_log(log)
             self._open(log, log.stat().st_mtime_ns)
@@ -49,7 +50,7 @@ class Follower:
         """Totals since the start."""
         return Counter(unreadable=self._parser.skipped.total())
 
-    def batches(self, stop: Event) -> Iterator[pl.DataFrame]:
+    def batches(self, stop: Event) -> Iterator[Records]:
         """The flows of new lines, a few times a second even if there are none.
 
         A batch counts as done when the next is asked for, so a crash may repeat one and never loses one.
@@ -67,20 +68,20 @@ class Follower:
         if self._parser.unread:
             _log.info(f"The last line read from {self.name} has no end yet. The next run begins with it.")
 
-    def _poll(self) -> pl.DataFrame:
+    def _poll(self) -> Records:
         if self._has_lost_place():
             self._resume(self._mark)
         # A writer that has begun the next file has finished this one, so look for that first.
         is_finished = self._next_file() is not None
         block = self._stream.read(_BLOCK_BYTES)
         text = self._parser.unread + block
-        flows = self._parser.parse(block) if block else no_flows()
+        records = self._parser.parse(block) if block else Records()
         if whole := text[: text.rfind(b"\n") + 1]:
             self._move(self._mark.offset + len(whole), self._tail + whole, self._status().st_mtime_ns)
         if not block and is_finished and (file := self._next_file()):
-            flows = self._parser.parse(b"\n")
+            records = self._parser.parse(b"\n")
             self._open(file, self._status().st_mtime_ns)
-        return flows
+        return records
 
     def _has_lost_place(self) -> bool:
         """Whether the open file was copied and truncated."""
@@ -150,8 +151,6 @@ def _check_log(log: Path) -> None:
             )
 
 
-def _in_order(flows: pl.DataFrame) -> pl.DataFrame:
-    if flows.is_empty():
-        return flows
+def _in_order(records: Records) -> Records:
     order = EventOrder()
-    return pl.concat([order.push(flows), order.flush()])
+    return Records.concat([order.push(records), order.flush()]) if records.height else records

@@ -19,8 +19,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from fedids.errors import FedidsError
 from fedids.traffic.flows import no_flows
 from fedids.traffic.order import EventOrder
-from fedids.traffic.packets.decoder import ETHERNET, RAW_IP, Decoder, Frames
-from fedids.traffic.packets.meter import Meter
+from fedids.traffic.packets.decoder import ETHERNET, RAW_IP, Frames
+from fedids.traffic.packets.reader import PacketReader
+from fedids.traffic.records import Records
 
 ANY = "any"
 
@@ -52,7 +53,7 @@ class Interface:
             raise FedidsError("Live capture needs Linux. Capture with tcpdump or Zeek, and give fedids the file.")
         self.name = name
         self._index = _index_of(name)
-        self._meter, self._decoder = Meter(), Decoder()
+        self._reader = PacketReader()
         self._counts: Counter[str] = Counter()
         self._next_block = 0
 
@@ -61,29 +62,30 @@ class Interface:
 
     def counts(self) -> Counter[str]:
         """Totals since the start."""
-        unreadable = self._decoder.skipped.total() - self._decoder.skipped["not IP"]
-        return self._counts + Counter(evictions=self._meter.evictions, unreadable=unreadable)
+        unreadable = self._reader.skipped.total() - self._reader.skipped["not IP"]
+        return self._counts + Counter(
+            packets=self._reader.packets, evictions=self._reader.meter.evictions, unreadable=unreadable
+        )
 
-    def batches(self, stop: Event) -> Iterator[pl.DataFrame]:
-        """The flows that fall due, twice a second even if there are none. After `stop`, all that are still open."""
+    def batches(self, stop: Event) -> Iterator[Records]:
+        """The records that fall due, twice a second even if there are none. After `stop`, all that are still open."""
         order = EventOrder()
         with ExitStack() as stack:
             tap, ring = self._open(stack)
-            yield no_flows()
+            yield Records()
             stopped_at, now = np.inf, 0.0
             while now < stopped_at:
                 if stop.is_set():
                     stopped_at = min(stopped_at, time.time())
                 blocks, is_drained = self._collect(tap, ring)
-                packets = self._decoder.decode(_frames(blocks)).packets
+                self._reader.add(_frames(blocks))
                 # With a backlog the wall clock would end flows whose packets still wait in the ring.
-                now = time.time() - 2 * _HANDOVER_S if is_drained else packets["time"].max(initial=now)
-                self._counts["packets"] += len(packets)
+                now = time.time() - 2 * _HANDOVER_S if is_drained else max(self._reader.now, now)
                 self._counts["drops"] += struct.unpack("3I", tap.getsockopt(_SOL_PACKET, _STATISTICS, 12))[1]
-                yield order.push(self._meter.feed(packets, now), now)
+                yield order.push(self._reader.take(now), now)
                 if not blocks and _indexes().get(self.name) != self._index:
                     break
-        yield pl.concat([order.push(self._meter.flush()), order.flush()])
+        yield Records.concat([order.push(self._reader.flush()), order.flush()])
         if not stop.is_set():
             raise FedidsError(f"The interface {self.name} was removed. Start again once it is back.")
 

@@ -5,6 +5,7 @@ import polars as pl
 from fedids.traffic.flows import ICMP6_REPLIES, ICMP_REPLIES, flag_letters
 from fedids.traffic.readers.fields import numbers, seconds, to_flows
 from fedids.traffic.readers.formats import JsonFormat, Log, json_records
+from fedids.traffic.records import Records
 
 _FLOW = ("start", "end", "pkts_toserver", "pkts_toclient", "bytes_toserver", "bytes_toclient")
 _EVENT = ("event_type", "src_ip", "src_port", "dest_ip", "dest_port", "proto", "icmp_type", "icmp_code")
@@ -19,7 +20,7 @@ _KEYS = pl.Schema(
 _ETHERNET_BYTES, _VLAN_BYTES = 14, 4
 
 
-def _read(lines: pl.Series, log: Log) -> pl.DataFrame:
+def _read(lines: pl.Series, log: Log) -> Records:
     records = json_records(lines, _KEYS, log)
     events = records.filter(event_type="flow").unnest("flow", "tcp")
     log.other_events += records.height - events.height

@@ -10,6 +10,7 @@ from fedids.tables.labels import flow_label
 from fedids.traffic.addresses import respell
 from fedids.traffic.flows import FLOW_COLUMNS, LAST_TIME
 from fedids.traffic.readers.formats import CsvFormat, Log
+from fedids.traffic.records import Records
 
 PORTS = ("src_port", "dst_port")
 COUNTS = ("src_packets", "dst_packets", "src_ip_bytes", "dst_ip_bytes")
@@ -22,7 +23,7 @@ _PROTOCOLS = dict.fromkeys(UNSET) | {"tcp": "tcp", "6": "tcp", "udp": "udp", "17
 _PROTOCOLS |= dict.fromkeys(("icmp", "1", "icmp6", "ipv6-icmp", "icmpv6", "58"), "icmp")
 
 
-def to_flows(fields: pl.DataFrame, log: Log) -> pl.DataFrame:
+def to_flows(fields: pl.DataFrame, log: Log) -> Records:
     """Convert the `NEEDED` fields and any others of the flow table. Times and numbers may be text or not.
 
     Rows that make no sense are left out, and counted by cause. Fails on TCP if there are no fields for flags.
@@ -56,7 +57,7 @@ def to_flows(fields: pl.DataFrame, log: Log) -> pl.DataFrame:
     if set(_FLAGS) & set(absent) and "tcp" in flows["protocol"]:
         raise no_states(log)
     flags = (pl.when(pl.col("protocol") == "tcp").then(name).otherwise(pl.lit("")).alias(name) for name in _FLAGS)
-    return flows.with_columns(flags).select(FLOW_COLUMNS.names()).cast(FLOW_COLUMNS)
+    return Records(flows.with_columns(flags).select(FLOW_COLUMNS.names()).cast(FLOW_COLUMNS))
 
 
 FLOW_CSV = CsvFormat({name: name for name in FLOW_COLUMNS}, ("src_ip_bytes", *NEEDED), NEEDED, to_flows)

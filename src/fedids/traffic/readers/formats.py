@@ -10,6 +10,7 @@ import polars as pl
 
 from fedids.errors import FedidsError
 from fedids.tables.delimited import parse_rows, row_pattern
+from fedids.traffic.records import Records
 
 BROKEN_JSON = "with broken JSON"
 
@@ -36,13 +37,13 @@ class CsvFormat:
     """Rows under a header. `fields` gives the field in each column, by the column's name in lower case.
 
     A line is its header if it names the `signature` fields, the first of which no row may spell.
-    `read` makes flows of a frame of text that has the `needed` fields, and whichever others the header names.
+    `read` makes records of a frame of text that has the `needed` fields, and whichever others the header names.
     """
 
     fields: Mapping[str, str]
     signature: tuple[str, ...]
     needed: tuple[str, ...]
-    read: Callable[[pl.DataFrame, Log], pl.DataFrame]
+    read: Callable[[pl.DataFrame, Log], Records]
 
     def names(self, field: str) -> list[str]:
         return [name for name in self.fields if self.fields[name] == field]
@@ -50,10 +51,10 @@ class CsvFormat:
 
 @dataclass(frozen=True)
 class JsonFormat:
-    """One object to a line. `read` makes flows of the lines in which the pattern `marker` is found."""
+    """One object to a line. `read` makes records of the lines in which the pattern `marker` is found."""
 
     marker: str
-    read: Callable[[pl.Series, Log], pl.DataFrame]
+    read: Callable[[pl.Series, Log], Records]
 
 
 def csv_cells(lines: pl.Series, separator: str, places: Mapping[str, int]) -> pl.DataFrame:

@@ -1,4 +1,4 @@
-"""Logs of any format: lines in, flows out, wherever the bytes happen to be cut."""
+"""Logs of any format: lines in, records out, wherever the bytes happen to be cut."""
 
 import csv
 import re
@@ -9,11 +9,11 @@ import polars as pl
 
 from fedids.errors import FedidsError
 from fedids.tables.delimited import split_lines
-from fedids.traffic.flows import no_flows
 from fedids.traffic.readers.eve import EVE
 from fedids.traffic.readers.fields import COUNTS, FLOW_CSV, PORTS
 from fedids.traffic.readers.formats import CsvFormat, Log, csv_cells
 from fedids.traffic.readers.zeek import ZEEK_CSV, ZEEK_JSON, check_path
+from fedids.traffic.records import Records
 
 # A line belongs to the first format that it fits. Zeek's JSON fits any object.
 _CSV_FORMATS = (FLOW_CSV, ZEEK_CSV)
@@ -50,7 +50,7 @@ class _Header:
         named = [(form.fields[name], place) for place, name in enumerate(self._names) if name in form.fields]
         return dict(reversed(named))
 
-    def read(self, form: CsvFormat, lines: pl.Series, log: Log) -> pl.DataFrame:
+    def read(self, form: CsvFormat, lines: pl.Series, log: Log) -> Records:
         if self._also_spaces:
             lines = lines.str.replace_all("   ", self._separator, literal=True)
         fields = csv_cells(lines, self._separator, self.places(form))
@@ -71,10 +71,10 @@ class LogParser(Log):
         super().__init__(name)
         self.unread = b""
         self.header = ""
-        self._read_rows: Callable[[pl.Series, Log], pl.DataFrame] | None = None
+        self._read_rows: Callable[[pl.Series, Log], Records] | None = None
 
-    def parse(self, block: bytes) -> pl.DataFrame:
-        """The flows of the lines that `block` completes. Fails on a log that is not about connections."""
+    def parse(self, block: bytes) -> Records:
+        """The records of the lines that `block` completes. Fails on a log that is not about connections."""
         whole, _, self.unread = (self.unread + block.replace(b"\r", b"\n")).rpartition(b"\n")
         if len(self.unread) > _LONGEST_LINE:
             raise FedidsError(f"{self.name} has a line of over {_LONGEST_LINE >> 20} MB, so it is damaged or no log.")
@@ -82,14 +82,14 @@ class LogParser(Log):
         lines = lines.filter(~lines.str.contains(r"^[\s,;|]*$"))
         has_names = lines.str.contains(f"(?i-u){_HEADER_NAMES}")
         is_header = lines.str.starts_with("#") | (has_names & ~lines.str.starts_with("{"))
-        parts, start = [no_flows()], 0
+        parts, start = list[Records](), 0
         for end in (*is_header.arg_true(), len(lines)):
             if end > start:
                 parts += self._read_records(lines[start:end])
             if end < len(lines):
                 self._read_header(lines[end])
             start = end + 1
-        return pl.concat(parts)
+        return Records.concat(parts)
 
     def _read_header(self, line: str) -> None:
         if path := re.match(r"#path\W+([\w-]+)", line):
@@ -102,7 +102,7 @@ class LogParser(Log):
         elif not line.startswith("#"):
             self.skipped[_NO_RECORDS] += 1
 
-    def _read_records(self, lines: pl.Series) -> list[pl.DataFrame]:
+    def _read_records(self, lines: pl.Series) -> list[Records]:
         is_json = lines.str.starts_with("{")
         rows, objects, parts = lines.filter(~is_json), lines.filter(is_json), []
         if len(rows) and self._read_rows:

@@ -1,4 +1,4 @@
-"""Streams of captures and logs to flows, with an account of all that was left out."""
+"""Streams of captures and logs to records, with an account of all that was left out."""
 
 import logging
 from collections import Counter
@@ -7,13 +7,12 @@ from io import BufferedReader
 from itertools import chain
 from typing import TypeVar
 
-import polars as pl
-
 from fedids.errors import FedidsError
-from fedids.traffic.packets.decoder import Decoder, Frames, joined
-from fedids.traffic.packets.meter import Meter
+from fedids.traffic.packets.decoder import Frames
+from fedids.traffic.packets.reader import PacketReader
 from fedids.traffic.readers.captures import CaptureParser
 from fedids.traffic.readers.logs import LogParser
+from fedids.traffic.records import Records
 
 Part = TypeVar("Part", bound=Sized)
 
@@ -25,28 +24,29 @@ class NoFlowsError(FedidsError):
     """A file with records, none of which is of use. In a folder, the other files are still read."""
 
 
-def capture_flows(stream: BufferedReader, name: str, meter: Meter) -> Iterator[pl.DataFrame]:
-    """Feed a capture to `meter`. Flows still open at its end stay there, for the next file or for `flush`."""
-    parser, decoder, count = CaptureParser(name), Decoder(), 0
-    for packets in map(
-        joined, _groups((decoder.decode(frames).packets for frames in _frames(stream, name, parser)), _BATCH_PACKETS)
-    ):
-        count += len(packets)
-        yield meter.feed(packets, now=float(packets["time"][-1]))
+def capture_records(stream: BufferedReader, name: str, reader: PacketReader) -> Iterator[Records]:
+    """Feed a capture to `reader`. Flows still open at its end stay there, for the next file or for `flush`."""
+    parser, first, taken, skipped_before = CaptureParser(name), reader.packets, reader.packets, reader.skipped.copy()
+    for frames in _frames(stream, name, parser):
+        reader.add(frames)
+        if reader.packets - taken >= _BATCH_PACKETS:
+            taken = reader.packets
+            yield reader.take()
+    yield reader.take()
+    count, skipped = reader.packets - first, reader.skipped - skipped_before
     if parser.damaged or parser.unread:
-        whole = count + decoder.skipped.total()
         problem = "damaged" if parser.damaged else "cut off"
-        _log.warning(f"{name} is {problem} after {whole:,} whole packets; those were read.")
-    _account(name, "packets", count, decoder.skipped, harmless="not IP")
+        _log.warning(f"{name} is {problem} after {count + skipped.total():,} whole packets; those were read.")
+    _account(name, "packets", count, skipped, harmless="not IP")
 
 
-def log_flows(stream: BufferedReader, name: str) -> Iterator[pl.DataFrame]:
-    """A log's flows, in the order of its lines."""
+def log_records(stream: BufferedReader, name: str) -> Iterator[Records]:
+    """A log's records, in the order of its lines."""
     parser, count = LogParser(name), 0
     for block in chain(_blocks(stream, name), [b"\n"]):
-        flows = parser.parse(block)
-        count += flows.height
-        yield flows
+        records = parser.parse(block)
+        count += records.height
+        yield records
     if parser.other_events and not count and not parser.skipped:
         raise NoFlowsError(
             f"{name} holds EVE events but no flow events. Add `- flow` to eve-log's types in suricata.yaml."

@@ -8,6 +8,7 @@ from fedids.tables.cells import by_spelling
 from fedids.tables.schema import BENIGN
 from fedids.traffic.readers.fields import NEEDED, UNSET, flow_labels, no_states, to_flows
 from fedids.traffic.readers.formats import BROKEN_JSON, CsvFormat, JsonFormat, Log, json_records
+from fedids.traffic.records import Records
 
 _FIELDS = {
     "ts": "start",
@@ -36,7 +37,7 @@ def check_path(path: str, log: Log) -> None:
         raise log.not_conn_log(f"it is Zeek's {path} log")
 
 
-def _read_fields(fields: pl.DataFrame, log: Log) -> pl.DataFrame:
+def _read_fields(fields: pl.DataFrame, log: Log) -> Records:
     if {"history", "conn_state"} & set(fields.columns):
         history = _history(fields)
         fields = fields.with_columns(
@@ -63,7 +64,7 @@ def _flags(history: pl.Series, others: str) -> pl.Series:
     return history.str.replace_all(others, "").str.to_uppercase().str.replace_many({"H": "S", "Q": "S", "I": "FR"})
 
 
-def _read_json(lines: pl.Series, log: Log) -> pl.DataFrame:
+def _read_json(lines: pl.Series, log: Log) -> Records:
     records = json_records(lines, pl.Schema(dict.fromkeys((*_FIELDS, "_path"), pl.String)), log)
     for path in records["_path"].drop_nulls().unique(maintain_order=True):
         check_path(path, log)

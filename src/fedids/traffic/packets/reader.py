@@ -1,0 +1,41 @@
+"""From frames to records, for files and live capture alike."""
+
+from collections import Counter
+from dataclasses import replace
+
+from fedids.traffic.packets.decoder import Decoder, Frames, Packets, joined
+from fedids.traffic.packets.meter import Meter
+from fedids.traffic.records import Records
+
+
+class PacketReader:
+    """Reads one network's frames in order, across any number of files. `packets` counts the IP packets so far."""
+
+    def __init__(self, *, flows_only: bool = False) -> None:
+        self.meter, self.packets, self.now = Meter(), 0, 0.0
+        self._flows_only, self._decoder = flows_only, Decoder()
+        self._unmetered: list[Packets] = []
+        self._beside_flows: list[Records] = []
+
+    @property
+    def skipped(self) -> Counter[str]:
+        """The frames that gave no packet, by cause."""
+        return self._decoder.skipped
+
+    def add(self, frames: Frames) -> None:
+        decoded = self._decoder.decode(frames)
+        self._unmetered.append(decoded.packets)
+        self.packets += len(decoded.packets)
+        self.now = float(decoded.packets["time"][-1]) if len(decoded.packets) else self.now
+
+    def take(self, now: float | None = None) -> Records:
+        """The records of the frames added, but for flows that are still open at `now`: by default, the last packet."""
+        packets, self._unmetered = self._unmetered, []
+        others, self._beside_flows = Records.concat(self._beside_flows), []
+        if not packets:
+            return others
+        return replace(others, flows=self.meter.feed(joined(packets), self.now if now is None else now))
+
+    def flush(self) -> Records:
+        """All that is left, as at the end of a capture."""
+        return Records.concat([self.take(), Records(self.meter.flush())])
