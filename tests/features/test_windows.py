@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from wire import flow_table
 
+from fedids import FedidsError
 from fedids.features import windows
 from fedids.features.windows import COUNT_COLUMNS, WINDOWS_S, Windows
 
@@ -59,6 +60,35 @@ def test_counts_do_not_depend_on_batches_whatever_the_clock_does(flows, batch, m
         streaming = Windows()
         parts = [streaming.add(part) for part in (flows[:0], *flows.iter_slices(batch))]
         assert pl.concat(parts).equals(Windows().add(flows))
+
+
+@given(timed([0, 1, 30, 400, 700, -20, -400, -9000, 9000]), st.integers(1, 7))
+def test_saved_windows_count_on_as_if_they_had_never_stopped(flows, batch):
+    running, saved, parts = Windows(), Windows().to_bytes(), []
+    for part in flows.iter_slices(batch):
+        restored = Windows.from_bytes(saved)
+        parts.append(restored.add(part))
+        saved = restored.to_bytes()
+    assert pl.concat(parts).equals(running.add(flows))
+    assert Windows.from_bytes(saved).clock == running.clock
+
+
+def test_saved_windows_outlast_a_change_in_the_hashes_of_polars(monkeypatch):
+    before = Windows()
+    before.add(flow_table({}, {}))
+    saved, hash_of = before.to_bytes(), pl.Expr.hash
+    monkeypatch.setattr(pl.Expr, "hash", lambda column, seed: hash_of(column, seed + 99))
+    assert Windows.from_bytes(saved).add(flow_table({}))["service_flows_1m"].item() == 3
+
+
+def test_damaged_or_later_windows_are_refused(monkeypatch):
+    saved = Windows().to_bytes()
+    for damaged in (b"", saved[:-9], saved.replace(b"timelines", b"time\0ines")):
+        with pytest.raises(FedidsError, match="damaged"):
+            Windows.from_bytes(damaged)
+    monkeypatch.setattr(windows, "_FORMAT", "0")
+    with pytest.raises(FedidsError, match="Upgrade"):
+        Windows.from_bytes(saved)
 
 
 def recent_flows(starts):

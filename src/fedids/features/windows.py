@@ -4,10 +4,15 @@ Flows are taken in the order given, which `EventOrder` sets. A flow's windows ho
 protocol, so its counts never change afterwards and do not depend on where batches are cut.
 """
 
+import io
+from typing import Self
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from pydantic import TypeAdapter
 
+from fedids.errors import FedidsError
 from fedids.traffic.flows import as_sent, is_failed
 from fedids.traffic.order import TIME_BITS, Clock
 
@@ -29,6 +34,9 @@ DESTINATION_COUNTS = tuple(name for name in COUNT_COLUMNS if name.startswith("ds
 
 _ROW_BITS = (2 * MEMORY).bit_length()
 _LONGEST_MS = max(WINDOWS_S.values()) * 1000
+_FORMAT = "1"
+_CLOCK = TypeAdapter(Clock)
+_KEYS = ("src_ip", "dst_ip", "dst_port", "protocol")
 
 
 class Windows:
@@ -44,17 +52,30 @@ class Windows:
             return flows.with_columns(**dict.fromkeys(COUNT_COLUMNS, pl.lit(0, pl.Int32)), time=0.0)
         return flows.with_columns(pl.concat(self._count(part) for part in flows.iter_slices(MEMORY)))
 
+    def to_bytes(self) -> bytes:
+        """A Parquet file of the flows in the windows. It holds addresses, as hashes change with Polars' version."""
+        content = io.BytesIO()
+        metadata = {"format": _FORMAT, "clock": _CLOCK.dump_json(self.clock).decode()}
+        self._past.write_parquet(content, compression_level=1, statistics=False, metadata=metadata)
+        return content.getvalue()
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Self:
+        """Windows that count on as the saved ones would have. Fails for damaged bytes, or those of a later fedids."""
+        windows = cls()
+        try:
+            metadata = pl.read_parquet_metadata(io.BytesIO(content))
+            if metadata["format"] != _FORMAT:
+                raise FedidsError("The saved context counts come from a later fedids. Upgrade this one.")
+            windows.clock, windows._past = _CLOCK.validate_json(metadata["clock"]), pl.read_parquet(content)
+        except (pl.exceptions.PolarsError, OSError, KeyError, ValueError) as error:
+            raise FedidsError(f"The saved context counts are damaged: {error}") from error
+        return windows
+
     def _count(self, flows: pl.DataFrame) -> pl.DataFrame:
-        src, dst, port, protocol = (
-            pl.col(name).hash(seed) for seed, name in enumerate(("src_ip", "dst_ip", "dst_port", "protocol"))
-        )
         first_row, ticks = self.clock.rows, self.clock.ticks(flows)
         new = as_sent(flows).select(
-            src=src ^ protocol,
-            dst=dst ^ protocol,
-            service=src ^ dst ^ port ^ protocol,
-            pair=src ^ dst ^ protocol,
-            port=port,
+            *_KEYS,
             # A log has one row for a connection however long it lasts, so later reports must not count again.
             flows=~pl.col("continued"),
             failed=~pl.col("continued") & is_failed(),
@@ -62,10 +83,22 @@ class Windows:
             tick=ticks,
         )
         known = pl.concat([self._past, new]) if self._past.height else new
-        counts = _window_counts(known.sort("tick", maintain_order=True), first_row)
+        counts = _window_counts(_hashed(known).sort("tick", maintain_order=True), first_row)
         in_window = (pl.col("tick").is_between(line.tick - _LONGEST_MS, line.tick) for line in self.clock.timelines)
         self._past = known.tail(MEMORY).filter(pl.any_horizontal(in_window))
         return counts.with_columns(time=ticks % 2**TIME_BITS / 1000)
+
+
+def _hashed(known: pl.DataFrame) -> pl.DataFrame:
+    src, dst, port, protocol = (pl.col(name).hash(seed) for seed, name in enumerate(_KEYS))
+    return known.select(
+        pl.exclude(_KEYS),
+        src=src ^ protocol,
+        dst=dst ^ protocol,
+        service=src ^ dst ^ port ^ protocol,
+        pair=src ^ dst ^ protocol,
+        port=port,
+    )
 
 
 def _window_counts(known: pl.DataFrame, first_row: int) -> pl.DataFrame:
