@@ -46,13 +46,13 @@ def test_the_classifier_takes_what_it_needs_up_to_half_and_novelty_the_rest():
     sure, unsure = np.r_[np.full(997, -4), 3, 4], np.r_[np.full(899, -4), np.geomspace(0.1, 30, 100)]
     assert thresholds.for_classifier(thresholds.histogram(sure), 0.02) == 0
     assert np.sum(unsure > thresholds.for_classifier(thresholds.histogram(unsure), 0.02)) == 9
-    assert thresholds.exceeding(distances, thresholds.for_novelty(distances, 0.02, flagged=2)) == 17
+    assert thresholds.exceeding(distances, thresholds.for_novelty(distances, 2, 0.02)) == 17
 
 
 def test_a_handful_of_rows_does_not_mean_one_false_alarm_in_a_handful():
     random = np.random.default_rng(0)
     samples = 1 + random.pareto(3, (400, 8))
-    assert np.mean([thresholds.for_novelty(thresholds.histogram(sample), 0.01, 0) ** -3 for sample in samples]) < 0.01
+    assert np.mean([thresholds.for_novelty(thresholds.histogram(sample), 0, 0.01) ** -3 for sample in samples]) < 0.01
 
 
 def test_too_few_rows_for_the_rate_are_named():

@@ -73,10 +73,10 @@ def _refit(rule: Rule, features: Matrix, logits: Matrix, left_out: NDArray[np.bo
 
     margins = rule.margins(logits[kept])
     margin_threshold = max(rule.margin_threshold, thresholds.for_classifier(thresholds.histogram(margins), rate))
-    classified = margins > margin_threshold
+    tally = thresholds.tally(distances, margins > margin_threshold)
     # Some of the rows left out are the old false alarms. Were they free, each calibration would add a budget's worth.
-    spent = classified.sum() + min(left_out.sum(), rate / 2 * len(kept))
-    distance_threshold = thresholds.for_novelty(thresholds.histogram(distances[~classified]), rate, spent)
+    spent = tally["classified"] + min(left_out.sum(), rate / 2 * len(kept))
+    distance_threshold = thresholds.for_novelty(tally["distances"], spent, rate)
     if rate * len(kept) < _ALARMS_TO_TIGHTEN:
         distance_threshold = max(distance_threshold, rule.distance_threshold)
     return replace(

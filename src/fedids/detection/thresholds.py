@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Histogram = NDArray[Any]
 
@@ -41,11 +41,17 @@ def for_classifier(margins: Histogram, rate: float) -> float:
     return threshold(margins, rate / 2)
 
 
-def for_novelty(distances: Histogram, rate: float, flagged: float) -> float:
-    """Novelty takes what is left, on the rows that are not `flagged` already.
+def tally(distances: NDArray[np.float32], classified: NDArray[np.bool_]) -> dict[str, Histogram]:
+    """What sets the novelty threshold: the benign rows that the classifier flags, and the distances of the others."""
+    return {"distances": histogram(distances[~classified]), "classified": np.array([classified.sum()])}
 
-    If there are too few for even one false alarm, it steps past the farthest as if the tail fell off with the square.
+
+def for_novelty(distances: Histogram, classified: ArrayLike, rate: float) -> float:
+    """Novelty takes what is left of the budget, given a `tally`.
+
+    If there are too few rows for even one false alarm, it steps past the farthest as if the tail fell with the square.
     """
+    flagged = float(np.sum(classified))
     alarms = min(rate * (float(distances.sum()) + flagged + 1), 1)
     return max(threshold(distances, rate, flagged) / math.sqrt(alarms), _NEAREST)
 

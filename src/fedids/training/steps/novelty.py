@@ -82,16 +82,13 @@ class CalibrateStep(Step):
         validation = _View.of(self.setup, state, site, "validation")
         if not validation.normal.any():
             return None
-        classified = validation.margins > state[Normal].margin_threshold
-        features = validation.features[validation.normal & ~classified]
-        return {
-            "distances": thresholds.histogram(state[Normal].baseline(self.setup.schema).distances(features)),
-            "classified": np.array([np.sum(validation.normal & classified)]),
-        }
+        normal, found = validation.normal, state[Normal]
+        distances = found.baseline(self.setup.schema).distances(validation.features[normal])
+        return thresholds.tally(distances, validation.margins[normal] > found.margin_threshold)
 
     def advance(self, state: State, total: Arrays) -> State:
         distances, classified = total["distances"], total["classified"]
-        threshold = thresholds.for_novelty(distances, self.setup.recipe.false_alarms, classified.item())
+        threshold = thresholds.for_novelty(distances, classified, self.setup.recipe.false_alarms)
         novel = np.array([thresholds.exceeding(distances, threshold)])
         return state.updated(Calibration(np.array([threshold]), classified + distances.sum(), classified, novel))
 
