@@ -59,6 +59,7 @@ SAVED = {
     "byte-order mark": "\ufeff" + CLEAN,
     "Windows": CLEAN.replace("\n", "\r\n"),
     "old Mac": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("attack\n", "attack\r").replace("label\n", "label\r\n"),
     "no last line end": CLEAN.rstrip(),
     "tabs": CLEAN.replace(",", "\t"),
     "pipes": CLEAN.replace(",", "|"),

@@ -22,7 +22,6 @@ BLOCK_BYTES = 4 << 20
 _PAUSE_S = 0.1
 _SAMPLE_BYTES = 1 << 14
 _TOTALS = "(grand ?|sub-?)?(totals?|sum):?"
-_LONE_RETURN = re.compile(rb"\r(?=[^\n])")
 
 Types = Mapping[str, pl.DataType | type[pl.DataType]]
 
@@ -97,8 +96,8 @@ def _blocks(stream: io.BufferedReader) -> Iterator[bytes]:
             size += len(parts[-1])
             ended = not parts[-1]
         data = b"".join(parts)
-        if b"\r" in data:
-            data = _LONE_RETURN.sub(b"\n", data)
+        if b"\n" not in data:
+            data = data.replace(b"\r", b"\n")
         is_too_long = len(data) - data.rfind(b"\n") - 1 > MAX_LINE_BYTES
         end = len(data) if ended or is_too_long else _end_of_rows(data)
         block, rest = data[:end], data[end:]
@@ -135,6 +134,9 @@ def _plain_blocks(blocks: Iterable[bytes], header: Header, source: str) -> Itera
     letters = bytes(set(range(256)) - set(f'{header.separator}"\n'.encode()))
     for block in blocks:
         lines = split_lines(block)
+        if lines.str.contains("\r", literal=True).any():  # Line ends of several kinds.
+            block = re.sub(rb"\r\n?", b"\n", block)
+            lines = split_lines(block)
         if too_long := (lines.str.len_bytes() > MAX_LINE_BYTES).arg_true().to_list():
             raise FedidsError(
                 f"{source}, line {line + too_long[0]:,} is longer than the limit of {MAX_LINE_BYTES:,} bytes. "

@@ -21,7 +21,7 @@ from fedids.tables.schema import Schema
 log = logging.getLogger(__name__)
 
 _PARQUET_BATCH_CELLS = 1 << 21
-_GLANCE_ROWS, _SAMPLE_ROWS = 64, 10_000
+_FIRST_ROWS, _SAMPLE_ROWS = 64, 10_000
 
 
 def read_table(path: Path) -> pl.DataFrame:
@@ -73,7 +73,7 @@ def _read_parquet(stream: io.BufferedReader, name: str) -> Iterator[pl.DataFrame
     with ExitStack() as stack:
         path = getattr(stream, "name", None)
         if not isinstance(path, Path) or not stream.seekable():
-            # Parquet's index is at its end, so a packed or piped file has to be put down first.
+            # Parquet's index is at its end, so a packed or piped file is copied to disk first.
             path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "table"
             with path.open("wb") as copy:
                 shutil.copyfileobj(stream, copy)
@@ -93,7 +93,7 @@ def _narrowed(column: pl.Series) -> pl.Series:
     """Numbers where that loses no word, since they take half the memory; otherwise text."""
     if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Duration):
         return to_numbers(column, "")
-    if column.dtype == pl.String and plain_numbers(column.head(_GLANCE_ROWS))[1].is_empty():
+    if column.dtype == pl.String and plain_numbers(column.head(_FIRST_ROWS))[1].is_empty():
         numbers, strays = plain_numbers(column)
         if strays.is_empty():
             return numbers
