@@ -37,27 +37,28 @@ def read_batches(path: Path, schema: Schema | None = None) -> Iterator[pl.DataFr
 
     There is at least one batch, which may be empty. Fails if the input is not of the kind that `schema` describes.
     """
-    batches = _read(path, schema, PacketReader(flows_only=True))
+    batches = _read(path, schema, flows_only=True)
     return (batch.flows if isinstance(batch, Records) else batch for batch in batches)
 
 
 def read_records(path: Path) -> Iterator[Records]:
     """The same for traffic alone, with the commands, claims, names and tunnels beside its flows."""
-    batches = _read(path, FLOW_FEATURES.schema, PacketReader())
+    batches = _read(path, FLOW_FEATURES.schema, flows_only=False)
     return (batch for batch in batches if isinstance(batch, Records))
 
 
-def _read(path: Path, schema: Schema | None, reader: PacketReader) -> Iterator[Records | pl.DataFrame]:
+def _read(path: Path, schema: Schema | None, *, flows_only: bool) -> Iterator[Records | pl.DataFrame]:
+    reader = PacketReader(flows_only=flows_only)
     if not path.is_dir():
         with open_source(path) as stream:
             if _is_traffic(stream):
                 _check_schema(path, schema, holds_flows=True)
-                yield from _in_order(_records(stream, path, reader), reader, path)
+                yield from _in_order(_records(stream, path, reader, flows_only), reader, path)
             else:
                 yield from _table(stream, path, schema)
-    elif files := _traffic_files(path):
+    elif files := _traffic_files(path, flows_only):
         _check_schema(path, schema, holds_flows=True)
-        yield from _in_order(_records_of_files(files, reader), reader, path)
+        yield from _in_order(_records_of_files(files, reader, flows_only), reader, path)
     else:
         yield from _tables(path, schema)
 
@@ -83,16 +84,18 @@ def _check_schema(path: Path, schema: Schema | None, *, holds_flows: bool) -> No
         check_kind(schema, _name(path), is_traffic=holds_flows)
 
 
-def _records(stream: BufferedReader, path: Path, reader: PacketReader) -> Iterator[Records]:
+def _records(stream: BufferedReader, path: Path, reader: PacketReader, flows_only: bool) -> Iterator[Records]:
     name = _name(path)
-    return capture_records(stream, name, reader) if is_capture(stream.peek()) else log_records(stream, name)
+    if is_capture(stream.peek()):
+        return capture_records(stream, name, reader)
+    return log_records(stream, name, flows_only=flows_only)
 
 
-def _records_of_files(files: list[Path], reader: PacketReader) -> Iterator[Records]:
+def _records_of_files(files: list[Path], reader: PacketReader, flows_only: bool) -> Iterator[Records]:
     for file in files:
         try:
             with open_source(file) as stream:
-                yield from _records(stream, file, reader)
+                yield from _records(stream, file, reader, flows_only)
         except NoFlowsError as error:
             _log.warning(error)
 
@@ -118,14 +121,14 @@ def _files(folder: Path) -> list[Path]:
     return sorted(path for path in visible if path.is_file() and path.stat().st_size)
 
 
-def _traffic_files(folder: Path) -> list[Path]:
+def _traffic_files(folder: Path, flows_only: bool) -> list[Path]:
     """Captures and logs of flows, by their first record's time: the names of rotated files sort in no one way."""
     files, begins, other_log, unreadable = _files(folder), {}, None, []
     for file in files:
         try:
             with open_source(file) as stream:
                 if _is_traffic(stream):
-                    begins[file] = _first_time(stream.peek(), file)
+                    begins[file] = _first_time(stream.peek(), file, flows_only)
         except NotConnLogError:
             other_log = file
         except FedidsError as error:
@@ -141,10 +144,13 @@ def _traffic_files(folder: Path) -> list[Path]:
     return sorted(begins, key=begins.__getitem__)
 
 
-def _first_time(head: bytes, file: Path) -> float:
+def _first_time(head: bytes, file: Path, flows_only: bool) -> float:
     if is_capture(head):
         return next((float(frames.time[0]) for frames in CaptureParser(str(file)).parse(head)), inf)
-    return next(iter(LogParser(str(file)).parse(head).flows["start"]), inf)
+    parser = LogParser(str(file), flows_only=flows_only)
+    if not (records := parser.parse(head)).height:
+        parser.check_is_conn_log()
+    return next((table.item(0, 0) for table in records if table.height), inf)
 
 
 def _table(stream: BufferedReader, path: Path, schema: Schema | None) -> Iterator[pl.DataFrame]:

@@ -52,6 +52,12 @@ def eve(ports, counts, **event):
     return json.dumps({"event_type": "flow", "src_ip": ports[0], "dest_ip": ports[1], "flow": flow} | event) + "\n"
 
 
+def nested(record):
+    ends = {key[3:]: record.pop(key) for key in list(record) if key.startswith("id.")}
+    return record | {"id": ends}
+
+
+OTHERS = '{"ts": 1.5, "id": "F1", "subject": "x"}\n{"ts": 2, "uid": "C1", "uri": "\\"conn_state\\": 1"}\n'
 ALERT = '{"timestamp": "2023-11-14T22:13:20.250000+0000", "event_type": "alert"}\n'
 EVE = (
     ALERT
@@ -93,6 +99,11 @@ FORMS = {
     "json milliseconds": as_json(with_times(lambda seconds: int(seconds * 1000))),
     "unordered": tsv(RECORDS[::-1]),
     "concatenated": tsv(RECORDS[:1]) + tsv([RECORDS[1][::-1]], FIELDS[::-1]),
+    "nested id": lines([json.dumps(nested(json.loads(line)))] for line in as_json().splitlines()),
+    "merged json": OTHERS + as_json(RECORDS[:1]) + OTHERS + as_json(RECORDS[1:]),
+    "merged json with paths": as_json().replace("{", '{"_path": "conn_long", ')
+    + as_json().replace("{", '{"_path": "conn", '),
+    "merged tsv": tsv(path="http") + tsv() + tsv(path="weird"),
     "tsv then json": tsv(RECORDS[:1]) + as_json(RECORDS[1:]),
 }
 

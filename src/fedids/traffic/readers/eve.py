@@ -1,4 +1,6 @@
-"""The flow events in Suricata's EVE log."""
+"""Suricata's EVE log. A new kind of event is one entry in `_EVENTS`."""
+
+from collections.abc import Callable
 
 import polars as pl
 
@@ -8,7 +10,7 @@ from fedids.traffic.readers.formats import JsonFormat, Log, json_records
 from fedids.traffic.records import Records
 
 _FLOW = ("start", "end", "pkts_toserver", "pkts_toclient", "bytes_toserver", "bytes_toclient")
-_EVENT = ("event_type", "src_ip", "src_port", "dest_ip", "dest_port", "proto", "icmp_type", "icmp_code")
+_EVENT = ("src_ip", "src_port", "dest_ip", "dest_port", "proto", "icmp_type", "icmp_code")
 _KEYS = pl.Schema(
     {
         **dict.fromkeys(_EVENT, pl.String()),
@@ -21,9 +23,18 @@ _ETHERNET_BYTES, _VLAN_BYTES = 14, 4
 
 
 def _read(lines: pl.Series, log: Log) -> Records:
-    records = json_records(lines, _KEYS, log)
-    events = records.filter(event_type="flow").unnest("flow", "tcp")
-    log.other_events += records.height - events.height
+    kinds, parts = lines.str.extract(r'"event_type"\s*:\s*"(\w*)"').fill_null(""), []
+    for kind in kinds.unique(maintain_order=True):
+        events = lines.filter(kinds == kind)
+        if kind == "flow" or (kind in _EVENTS and not log.flows_only):
+            parts.append(_EVENTS[kind](events, log))
+        else:
+            log.other_events += len(events)
+    return Records.concat(parts)
+
+
+def _flows(lines: pl.Series, log: Log) -> Records:
+    events = json_records(lines, _KEYS, log).unnest("flow", "tcp")
     start = seconds(events["start"])
     end = seconds(events["end"]).zip_with(events["end"].is_not_null(), start)
     is_icmp = pl.col("icmp_type").is_not_null()
@@ -58,4 +69,7 @@ def _sent(events: pl.DataFrame, side: str, way: str, flags: str) -> dict[str, pl
     }
 
 
+_EVENTS: dict[str, Callable[[pl.Series, Log], Records]] = {
+    "flow": _flows,
+}
 EVE = JsonFormat(r'"event_type"\s*:', _read)

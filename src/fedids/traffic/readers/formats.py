@@ -13,6 +13,9 @@ from fedids.tables.delimited import parse_rows, row_pattern
 from fedids.traffic.records import Records
 
 BROKEN_JSON = "with broken JSON"
+_ENDS = {"orig_h": "src_ip", "orig_p": "src_port", "resp_h": "dst_ip", "resp_p": "dst_port"}
+ZEEK_ENDS = {f"id{joint}{name}": field for joint in "._" for name, field in _ENDS.items()}
+"""The columns for a connection's ends, which most of Zeek's logs have."""
 
 
 class NotConnLogError(FedidsError):
@@ -21,12 +24,22 @@ class NotConnLogError(FedidsError):
 
 @dataclass
 class Log:
-    """What is known of one log so far. `skipped` counts the lines that gave no flow, by cause."""
+    """What is known of one log so far.
+
+    `skipped` counts the lines that made no sense, by cause, and `other_events` those of kinds that are not read.
+    """
 
     name: str
+    flows_only: bool = False
     skipped: Counter[str] = field(default_factory=Counter)
     other_events: int = 0
-    has_connections: bool = False
+    other_kind: str = ""
+    json_fields: set[str] = field(default_factory=set)
+
+    def pass_over(self, lines: int, kind: str) -> None:
+        """Count lines of one of Zeek's other logs. `kind` says why they are no conn log."""
+        self.other_events += lines
+        self.other_kind = self.other_kind or kind
 
     def not_conn_log(self, reason: str) -> NotConnLogError:
         return NotConnLogError(f"{self.name} is not a conn log: {reason}. Give conn.log, or the folder that holds it.")
@@ -47,6 +60,13 @@ class CsvFormat:
 
     def names(self, field: str) -> list[str]:
         return [name for name in self.fields if self.fields[name] == field]
+
+
+class ZeekLog(CsvFormat):
+    """One of Zeek's logs, as TSV or JSON. Where no path is given, any one of the `signature` columns tells it.
+
+    Either way `read` gets text, in which what is unset is one of `UNSET`.
+    """
 
 
 @dataclass(frozen=True)

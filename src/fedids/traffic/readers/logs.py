@@ -12,14 +12,16 @@ from fedids.tables.delimited import split_lines
 from fedids.traffic.readers.eve import EVE
 from fedids.traffic.readers.fields import COUNTS, FLOW_CSV, PORTS
 from fedids.traffic.readers.formats import CsvFormat, Log, csv_cells
-from fedids.traffic.readers.zeek import ZEEK_CSV, ZEEK_JSON, check_path
+from fedids.traffic.readers.zeek import ZEEK_JSON, path_of, wanted
+from fedids.traffic.readers.zeek_conn import CONN
 from fedids.traffic.records import Records
 
 # A line belongs to the first format that it fits. Zeek's JSON fits any object.
-_CSV_FORMATS = (FLOW_CSV, ZEEK_CSV)
+_CSV_FORMATS = (FLOW_CSV,)
 _JSON_FORMATS = (EVE, ZEEK_JSON)
-_HEADER_NAMES = "|".join(pl.escape_regex(name) for form in _CSV_FORMATS for name in form.names(form.signature[0]))
-_JSON_START = "|".join([r'"ts" ?:', *(form.marker for form in _JSON_FORMATS if form.marker)])
+_FIRST_NAMES = [*CONN.names("src_ip"), *(name for form in _CSV_FORMATS for name in form.names(form.signature[0]))]
+_HEADER_NAMES = "|".join(map(pl.escape_regex, _FIRST_NAMES))
+_JSON_START = "|".join([r'"(ts|_path)" ?:', *(form.marker for form in _JSON_FORMATS if form.marker)])
 _LONGEST_LINE, _LONGEST_HEADER = 1 << 22, 1 << 16
 _NO_RECORDS = "that are not records"
 
@@ -28,13 +30,15 @@ def is_log(head: bytes) -> bool:
     """Whether a file that begins so is a log, and not some other table."""
     lines = head.decode("utf-8-sig", errors="replace").lstrip().splitlines()[:20]
     return any(
-        re.search(_JSON_START, line) if line.startswith("{") else line.startswith("#separator") or _Header(line).form
+        re.search(_JSON_START, line)
+        if line.startswith("{")
+        else line.startswith("#separator") or _Header(line).is_header
         for line in lines
     )
 
 
 class _Header:
-    """A line as the names of columns. `form` is None if it is no log's header."""
+    """A line as the names of columns. `form` is None for Zeek's logs, and for what is no header."""
 
     def __init__(self, line: str) -> None:
         self._separator = max("\t,;|", key=line.count)
@@ -42,13 +46,19 @@ class _Header:
         self._also_spaces = bool(re.search(r"\w   \w", line))
         text = line.replace("   ", self._separator) if self._also_spaces else line
         cells = next(csv.reader([text[:_LONGEST_HEADER]], delimiter=self._separator))
-        self._names = [cell.replace("\ufeff", "").strip().lower() for cell in cells if cell.strip() != "#fields"]
+        self.names = [cell.replace("\ufeff", "").strip().lower() for cell in cells if cell.strip() != "#fields"]
         fitting = (form for form in _CSV_FORMATS if self.places(form).keys() >= set(form.signature))
-        self.form = next(fitting, ZEEK_CSV if line.startswith("#fields") else None)
+        self.form = next(fitting, None)
+        self.is_header = (
+            bool(self.form) or line.startswith("#fields") or self.places(CONN).keys() >= {"src_ip", "start"}
+        )
 
     def places(self, form: CsvFormat) -> dict[str, int]:
-        named = [(form.fields[name], place) for place, name in enumerate(self._names) if name in form.fields]
+        named = [(form.fields[name], place) for place, name in enumerate(self.names) if name in form.fields]
         return dict(reversed(named))
+
+    def lacking(self, form: CsvFormat) -> str:
+        return ", ".join(form.names(field)[0] for field in form.needed if field not in self.places(form))
 
     def read(self, form: CsvFormat, lines: pl.Series, log: Log) -> Records:
         if self._also_spaces:
@@ -61,20 +71,31 @@ class _Header:
         return form.read(fields, log)
 
 
+def _pass_over(kind: str, lines: pl.Series, log: Log) -> Records:
+    log.pass_over(len(lines), kind)
+    return Records()
+
+
+def _skip(cause: str, lines: pl.Series, log: Log) -> Records:
+    log.skipped[cause] += len(lines)
+    return Records()
+
+
 class LogParser(Log):
     """Reads one log.
 
     Headers may come again at any point. To begin in the middle of a file, first parse the `header` line then in force.
     """
 
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
+    def __init__(self, name: str, *, flows_only: bool = False) -> None:
+        super().__init__(name, flows_only)
+        self._path: str | None = None
         self.unread = b""
         self.header = ""
-        self._read_rows: Callable[[pl.Series, Log], Records] | None = None
+        self._read_rows: Callable[[pl.Series, Log], Records] = partial(_skip, _NO_RECORDS)
 
     def parse(self, block: bytes) -> Records:
-        """The records of the lines that `block` completes. Fails on a log that is not about connections."""
+        """The records of the lines that `block` completes. Fails on a header that lacks columns."""
         whole, _, self.unread = (self.unread + block.replace(b"\r", b"\n")).rpartition(b"\n")
         if len(self.unread) > _LONGEST_LINE:
             raise FedidsError(f"{self.name} has a line of over {_LONGEST_LINE >> 20} MB, so it is damaged or no log.")
@@ -91,24 +112,37 @@ class LogParser(Log):
             start = end + 1
         return Records.concat(parts)
 
+    def check_is_conn_log(self) -> None:
+        """Fail if there were lines of Zeek's other logs. Ask when there have been no records."""
+        if self.other_kind:
+            raise self.not_conn_log(self.other_kind)
+
     def _read_header(self, line: str) -> None:
         if path := re.match(r"#path\W+([\w-]+)", line):
-            check_path(path[1], self)
-        header = _Header(line)
-        if form := header.form:
-            if missing := [form.names(field)[0] for field in form.needed if field not in header.places(form)]:
-                raise self.not_conn_log(f"it lacks {', '.join(missing)}")
-            self.header, self._read_rows = line, partial(header.read, form)
+            self._path = path[1]
+        elif (header := _Header(line)).is_header:
+            self._read_rows, self.header, self._path = self._reader(header), line, None
         elif not line.startswith("#"):
             self.skipped[_NO_RECORDS] += 1
+
+    def _reader(self, header: _Header) -> Callable[[pl.Series, Log], Records]:
+        path = self._path or path_of(header.names) or ""
+        form = header.form or wanted(path, self)
+        if form and not (lacking := header.lacking(form)):
+            return partial(header.read, form)
+        if form and (header.form or form is CONN):
+            raise self.not_conn_log(f"it lacks {lacking}")
+        if form:
+            return partial(_skip, f"of a {path} log that lacks {lacking}")
+        kind = f"it is Zeek's {path} log" if path else f"it lacks {header.lacking(CONN)}"
+        self.pass_over(0, kind)
+        return partial(_pass_over, kind)
 
     def _read_records(self, lines: pl.Series) -> list[Records]:
         is_json = lines.str.starts_with("{")
         rows, objects, parts = lines.filter(~is_json), lines.filter(is_json), []
-        if len(rows) and self._read_rows:
+        if len(rows):
             parts.append(self._read_rows(rows, self))
-        elif len(rows):
-            self.skipped[_NO_RECORDS] += len(rows)
         for form in _JSON_FORMATS:
             fits = objects.str.contains(form.marker)
             if fits.any():

@@ -40,18 +40,20 @@ def capture_records(stream: BufferedReader, name: str, reader: PacketReader) -> 
     _account(name, "packets", count, skipped, harmless="not IP")
 
 
-def log_records(stream: BufferedReader, name: str) -> Iterator[Records]:
+def log_records(stream: BufferedReader, name: str, *, flows_only: bool = False) -> Iterator[Records]:
     """A log's records, in the order of its lines."""
-    parser, count = LogParser(name), 0
+    parser, count = LogParser(name, flows_only=flows_only), 0
     for block in chain(_blocks(stream, name), [b"\n"]):
         records = parser.parse(block)
         count += records.height
         yield records
+    if not count:
+        parser.check_is_conn_log()
     if parser.other_events and not count and not parser.skipped:
         raise NoFlowsError(
             f"{name} holds EVE events but no flow events. Add `- flow` to eve-log's types in suricata.yaml."
         )
-    other = "with other EVE events"
+    other = "of other kinds"
     _account(name, "lines", count, parser.skipped + Counter({other: parser.other_events}), harmless=other)
 
 

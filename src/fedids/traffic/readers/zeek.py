@@ -1,86 +1,61 @@
-"""Zeek's conn log, as TSV, as JSON or saved again as CSV, with IoT-23's labels."""
+"""Zeek's logs, told apart by their path or else by their columns. A new kind of log is one entry in `ZEEK_LOGS`."""
 
-from functools import partial
+from collections.abc import Collection
 
 import polars as pl
 
-from fedids.tables.cells import by_spelling
-from fedids.tables.schema import BENIGN
-from fedids.traffic.readers.fields import NEEDED, UNSET, flow_labels, no_states, to_flows
-from fedids.traffic.readers.formats import BROKEN_JSON, CsvFormat, JsonFormat, Log, json_records
+from fedids.traffic.readers.formats import JsonFormat, Log, ZeekLog, json_records
+from fedids.traffic.readers.zeek_conn import CONN
 from fedids.traffic.records import Records
 
-_FIELDS = {
-    "ts": "start",
-    "id.orig_h": "src_ip",
-    "id.orig_p": "src_port",
-    "id.resp_h": "dst_ip",
-    "id.resp_p": "dst_port",
-    "proto": "protocol",
-    "duration": "duration_s",
-    "orig_pkts": "src_packets",
-    "resp_pkts": "dst_packets",
-    "orig_ip_bytes": "src_ip_bytes",
-    "resp_ip_bytes": "dst_ip_bytes",
-    "history": "history",
-    "conn_state": "conn_state",
-    "label": "label",
-    **dict.fromkeys(("detailed-label", "detailed_label", "detailedlabel"), "detail"),
+ZEEK_LOGS: dict[str, ZeekLog] = {
+    "conn": CONN,
 }
-_FIELDS |= {name.replace(".", "_"): field for name, field in _FIELDS.items()}
-_STATE_HISTORY = {"S0": "S", "S1": "Sh", "S2": "ShF", "S3": "Shf", "SF": "ShFf", "SH": "SF", "SHR": "hf"}
-_STATE_HISTORY |= {"REJ": "Sr", "RSTO": "ShR", "RSTR": "Shr", "RSTOS0": "SR", "RSTRH": "hr"}
+_ID = pl.Struct(dict.fromkeys(("orig_h", "orig_p", "resp_h", "resp_p"), pl.String))
 
 
-def check_path(path: str, log: Log) -> None:
-    if path != "conn":
-        raise log.not_conn_log(f"it is Zeek's {path} log")
+def path_of(columns: Collection[str]) -> str | None:
+    """The log that has these columns, for a header without a `#path`."""
+    return next((path for path, kind in ZEEK_LOGS.items() if any(key in columns for key in kind.signature)), None)
 
 
-def _read_fields(fields: pl.DataFrame, log: Log) -> Records:
-    if {"history", "conn_state"} & set(fields.columns):
-        history = _history(fields)
-        fields = fields.with_columns(
-            src_flags=by_spelling(history, partial(_flags, others="[^A-Z]")),
-            dst_flags=by_spelling(history, partial(_flags, others="[^a-z]")),
-        )
-    if {"label", "detail"} <= set(fields.columns):
-        is_attack, detail = by_spelling(fields["label"], flow_labels) != BENIGN, pl.col("detail").str.strip_chars()
-        fields = fields.with_columns(label=pl.when(is_attack, ~detail.is_in(UNSET)).then(detail).otherwise("label"))
-    return to_flows(fields, log)
-
-
-def _history(fields: pl.DataFrame) -> pl.Series:
-    """Each record's history or, where it has none, the one that its state implies."""
-    unset = pl.repeat("", fields.height, eager=True)
-    history = fields.get_column("history", default=unset).fill_null("").str.strip_chars()
-    lacking = history.is_in(UNSET).arg_true()
-    states = fields.get_column("conn_state", default=unset)[lacking].str.strip_chars()
-    return history.scatter(lacking, states.replace_strict(_STATE_HISTORY, default="", return_dtype=pl.String))
-
-
-def _flags(history: pl.Series, others: str) -> pl.Series:
-    """One side's flags. H is a SYN with ACK, Q a SYN with FIN or RST, and I a FIN with RST."""
-    return history.str.replace_all(others, "").str.to_uppercase().str.replace_many({"H": "S", "Q": "S", "I": "FR"})
+def wanted(path: str, log: Log) -> ZeekLog | None:
+    return ZEEK_LOGS.get(path) if path == "conn" or not log.flows_only else None
 
 
 def _read_json(lines: pl.Series, log: Log) -> Records:
-    records = json_records(lines, pl.Schema(dict.fromkeys((*_FIELDS, "_path"), pl.String)), log)
-    for path in records["_path"].drop_nulls().unique(maintain_order=True):
-        check_path(path, log)
-    fields = records.select(pl.coalesce(ZEEK_CSV.names(name)).alias(name) for name in dict.fromkeys(_FIELDS.values()))
-    has_counts = fields["src_packets"].is_not_null()
-    has_flags = fields["history"].is_not_null() | fields["protocol"].ne_missing("tcp")
-    is_connection = fields["conn_state"].is_not_null() | (has_counts & has_flags)
-    if fields.height and not log.has_connections and not is_connection[0]:
-        keys = ", ".join(lines.head(1).str.extract_all(r'"[^"]*"\s*:')[0].str.strip_chars('": ').head(12))
-        raise no_states(log) if has_counts[0] else log.not_conn_log(f"its records hold {keys} and no conn_state")
-    log.has_connections |= is_connection.any()
-    if not is_connection.all():
-        log.skipped[BROKEN_JSON] += int((~is_connection).sum())
-    # Zeek leaves out the keys that are unset.
-    return _read_fields(fields.filter(is_connection).fill_null(""), log)
+    paths, parts = _paths(lines), []
+    for path in paths.drop_nulls().unique(maintain_order=True):
+        of_path = lines.filter(paths == path)
+        if kind := wanted(path, log):
+            parts.append(kind.read(_fields(of_path, kind, log), log))
+        else:
+            log.pass_over(len(of_path), f"it is Zeek's {path} log")
+    if len(unknown := lines.filter(paths.is_null())) and (
+        sound := json_records(unknown, pl.Schema({"id": _ID}), log).height
+    ):
+        keys = ", ".join(unknown.head(1).str.extract_all(r'"[^"]*"\s*:')[0].str.strip_chars('": ').head(12))
+        log.pass_over(sound, f"its records hold {keys} and no conn_state")
+    return Records.concat(parts)
 
 
-ZEEK_CSV = CsvFormat(_FIELDS, ("src_ip", "start"), NEEDED, _read_fields)
+def _paths(lines: pl.Series) -> pl.Series:
+    paths = lines.str.extract(r'"_path"\s*:\s*"([\w-]+)"')
+    for path, kind in ZEEK_LOGS.items():
+        unknown = paths.is_null().arg_true()
+        has_key = lines[unknown].str.contains(rf'"({"|".join(map(pl.escape_regex, kind.signature))})"\s*:')
+        paths = paths.scatter(unknown.filter(has_key), path)
+    return paths
+
+
+def _fields(lines: pl.Series, kind: ZeekLog, log: Log) -> pl.DataFrame:
+    """The frame that the same records would give as TSV. Zeek leaves out the keys that are unset."""
+    records = json_records(lines, pl.Schema({**dict.fromkeys(kind.fields, pl.String()), "id": _ID}), log)
+    nested = [name for name in _ID.to_schema() if f"id.{name}" in kind.fields]
+    records = records.with_columns(pl.coalesce(f"id.{name}", pl.col("id").struct[name]) for name in nested)
+    fields = records.select(pl.coalesce(kind.names(name)).alias(name) for name in dict.fromkeys(kind.fields.values()))
+    log.json_fields |= {column.name for column in fields if column.count()}
+    return fields.select(name for name in fields.columns if name in (*kind.needed, *log.json_fields)).fill_null("")
+
+
 ZEEK_JSON = JsonFormat("", _read_json)
