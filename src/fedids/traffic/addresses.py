@@ -25,6 +25,17 @@ def spell(packed: NDArray[np.uint8]) -> pl.Series:
     return text.scatter(ipv6, spelt) if spelt else text
 
 
+def pack_ipv4(octets: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """(n, 4) bytes as the (n, 16) that `spell` takes."""
+    return np.hstack([np.broadcast_to(np.frombuffer(IPV4_PREFIX, np.uint8), (len(octets), 12)), octets])
+
+
+def spell_macs(packed: NDArray[np.uint8]) -> pl.Series:
+    """Text for (n, 6) bytes, as 00:00:5e:00:53:01."""
+    text = np.frombuffer((packed.tobytes().hex(":") + ":").encode(), np.uint8)[: packed.size * 3].reshape(-1, 18)
+    return pl.Series(text[:, :17].copy().view("S17")[:, 0]).cast(pl.String)
+
+
 def respell(text: pl.Series) -> pl.Series:
     """Addresses as `spell` writes them; null for what is no address."""
     others = text.filter(~text.str.contains(rf"^({_OCTET}\.){{3}}{_OCTET}$")).unique()

@@ -23,7 +23,7 @@ FLOW_COLUMNS = pl.Schema(
 )
 PROTOCOLS = ("tcp", "udp", "icmp", "other")
 STATES = ("unanswered", "refused", "partial", "reset", "closed", "open")
-FIN, SYN, RST = 1, 2, 4
+FIN, SYN, RST, ACK = 1, 2, 4, 16
 ICMP_REPLIES = {8: 0, 10: 9, 13: 14, 15: 16, 17: 18}
 ICMP6_REPLIES = {128: 129, 130: 131, 133: 134, 135: 136, 139: 140, 144: 145}
 """Requests and their replies. As in Zeek, an ICMP flow's ports are its type and the opposite type, or else its code."""

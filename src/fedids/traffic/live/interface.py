@@ -19,9 +19,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from fedids.errors import FedidsError
 from fedids.traffic.flows import no_flows
 from fedids.traffic.order import EventOrder
-from fedids.traffic.packets.decoder import ETHERNET, RAW_IP, Frames
-from fedids.traffic.packets.reader import PacketReader
-from fedids.traffic.records import Records
+from fedids.traffic.packets.decoder import Decoder
+from fedids.traffic.packets.frames import Frames
+from fedids.traffic.packets.links import ETHERNET, RAW_IP
+from fedids.traffic.packets.meter import Meter
 
 ANY = "any"
 

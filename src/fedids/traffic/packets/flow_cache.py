@@ -17,7 +17,8 @@ from fedids.traffic.flows import (
     flag_letters,
     no_flows,
 )
-from fedids.traffic.packets.decoder import END, ICMP, ICMP6, TCP, UDP, Packets
+from fedids.traffic.packets.decoder import END, Packets
+from fedids.traffic.packets.ip import ICMP, ICMP6, TCP, UDP
 from fedids.traffic.services import SERVER_PORTS
 
 Entries = NDArray[np.void]

@@ -9,10 +9,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fedids.traffic.flows import FIN, LINGER_S, REPORT_EVERY_S, RST, SYN
-from fedids.traffic.packets.decoder import Integers, Packets, joined
+from fedids.traffic.packets.decoder import Packets
 from fedids.traffic.packets.flow_cache import ENTRY, KEY_WORDS, Entries, from_packets, to_flows
-
-Mask = NDArray[np.bool]
+from fedids.traffic.packets.frames import Integers, Mask, joined
 
 _LINGER_US, _REPORT_US = int(LINGER_S * 1e6), int(REPORT_EVERY_S * 1e6)
 

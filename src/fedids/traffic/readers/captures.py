@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fedids.errors import FedidsError
-from fedids.traffic.packets.decoder import LINK_TYPES, Frames, runs
+from fedids.traffic.packets.frames import Frames, runs
+from fedids.traffic.packets.links import LINK_TYPES
 
 _PCAP_MAGIC = {
     struct.pack(f"{order}I", magic): (order, ticks_per_s)
