@@ -98,8 +98,13 @@ def as_sent(flows: pl.DataFrame) -> pl.DataFrame:
 
     Zeek's directions make the victim of a reflection flood the source of requests that it never sent.
     """
+    return swapped(flows, _is_backward())
+
+
+def swapped(flows: pl.DataFrame, where: pl.Expr) -> pl.DataFrame:
+    """The same flows, some with their source as the destination and their destination as the source."""
     return flows.with_columns(
-        pl.when(_is_backward()).then(f"{other}_{field}").otherwise(f"{side}_{field}").alias(f"{side}_{field}")
+        pl.when(where).then(f"{other}_{field}").otherwise(f"{side}_{field}").alias(f"{side}_{field}")
         for side, other in (("src", "dst"), ("dst", "src"))
         for field in ("ip", "port", "packets", "ip_bytes", "flags")
     )

@@ -18,7 +18,7 @@ _MOST_RECORDS, _MOST_LABELS = 32, 40
 
 @dataclass(frozen=True)
 class Answers:
-    """For each address, (n, 16), the row of its packet and its name, in lower case and padded with zeros to (n, 256)."""
+    """For each address, (n, 16), its packet's row and its name, in lower case and padded with zeros to (n, 256)."""
 
     rows: Integers
     addresses: Octets

@@ -1,16 +1,18 @@
-"""Flow cache entries, as in NetFlow but two-way. The meter holds both packets and open connections as entries."""
+"""Flow cache entries, as in NetFlow but two-way, and how they come from packets and become rows of the flow table."""
+
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from fedids.traffic.addresses import spell
+from fedids.traffic.direction import Openings, is_group, is_ipv4, server_spoke_first
 from fedids.traffic.flows import (
+    ACK,
     DNS_IDLE_S,
     DNS_PORTS,
     FLOW_COLUMNS,
-    ICMP6_REPLIES,
-    ICMP_REPLIES,
     OTHER_IDLE_S,
     SYN,
     TCP_IDLE_S,
@@ -18,88 +20,126 @@ from fedids.traffic.flows import (
     no_flows,
 )
 from fedids.traffic.packets.decoder import END, Packets
+from fedids.traffic.packets.digests import Digests, digest
+from fedids.traffic.packets.frames import Integers, Mask, among
 from fedids.traffic.packets.ip import ICMP, ICMP6, TCP, UDP
-from fedids.traffic.services import SERVER_PORTS
 
 Entries = NDArray[np.void]
+Item = TypeVar("Item", bound=np.generic)
 
 ENTRY = np.dtype(
     [
         ("ends", END, 2),
-        ("protocol", "u4"),
+        ("idle_us", "i4"),
+        ("key", "u8"),
         ("start_us", "i8"),
         ("last_us", "i8"),
         ("packets", "i8", 2),
         ("ip_bytes", "i8", 2),
-        ("idle_us", "i4"),
+        ("protocol", "u1"),
         ("flags", "u1"),
-        ("source", "u1"),
+        ("first_flags", "u1"),
+        ("first_side", "u1"),
+        ("client_side", "u1"),
         ("continued", "?"),
     ],
     align=True,
 )
-"""The lower end comes first, so that both directions share a key. `flags` has four bits for each end."""
-KEY_WORDS = 5
-"""The ends and the protocol fill this many 64-bit words."""
+"""Both directions share a `key`, and each end is side 0 or 1 in every packet. The counts are by side, and `flags` has
+four bits for each. `ends` begins with the sender of the flow's first packet, which is on `first_side`."""
 
-_ACK, _PLAIN = 0x10, 8
-_PROTOCOL_NAMES = {TCP: "tcp", UDP: "udp", ICMP: "icmp", ICMP6: "icmp"}
-_IS_SERVER_PORT = np.isin(np.arange(1 << 16), SERVER_PORTS)
+_PLAIN = 8
+_PROTOCOL_NAMES = pl.Series(
+    [{TCP: "tcp", UDP: "udp", ICMP: "icmp", ICMP6: "icmp"}.get(number, "other") for number in range(256)]
+)
+_FLAG_LETTERS = pl.select(flag_letters(pl.int_range(8))).to_series()
+_WHOLE_END = f"V{END.itemsize}"
 _IS_DNS_PORT = np.isin(np.arange(1 << 16), DNS_PORTS)
+_IDLE_US = np.where(np.arange(256) == TCP, TCP_IDLE_S, OTHER_IDLE_S) * 1e6
+# The fourth bit marks any packet but a lone SYN, so that an attempt can be told from a connection.
+_SIDE_FLAGS = np.array([flags & 7 | (flags & (7 | ACK) != SYN) * _PLAIN for flags in range(256)], np.uint8)
 
 
-def from_packets(packets: Packets) -> Entries:
-    """One entry a packet, with the direction and timeout that its flow would get if it were the first."""
+class Keyed(NamedTuple):
+    """What the meter needs of every packet, in the terms of `ENTRY`."""
+
+    key: Digests
+    side: NDArray[np.uint8]
+    time_us: Integers
+    flags: NDArray[np.uint8]
+
+
+def keyed(packets: Packets) -> Keyed:
+    sender, receiver = (digest(packets[end]["ip"], packets[end]["port"].astype(np.uint32)) for end in ("src", "dst"))
+    side = (sender > receiver).view(np.uint8)
+    key = digest(np.minimum(sender, receiver), np.maximum(sender, receiver), packets["protocol"].astype(np.uint32))
+    time_us = (packets["time"] * 1e6).round().astype(np.int64)
+    return Keyed(key, side, time_us, _SIDE_FLAGS.take(packets["tcp_flags"]) << side * np.uint8(4))
+
+
+def idle_us(packets: Packets) -> NDArray[np.float64]:
+    """How long each packet's flow may be idle."""
+    is_dns = _IS_DNS_PORT[packets["src"]["port"]] | _IS_DNS_PORT[packets["dst"]["port"]]
+    return np.where(is_dns & (packets["protocol"] == UDP), DNS_IDLE_S * 1e6, _IDLE_US.take(packets["protocol"]))
+
+
+def begun_by(packets: Packets, known: Keyed) -> Entries:
+    """An entry for the flow that each packet begins, with nothing counted yet."""
     entries = np.zeros(len(packets), ENTRY)
-    sender, receiver = (packets[side].view(f"S{END.itemsize}") for side in ("src", "dst"))
-    is_high = sender > receiver
-    ends = entries["ends"].view(sender.dtype)
-    ends[:, 0], ends[:, 1] = np.where(is_high, receiver, sender), np.where(is_high, sender, receiver)
-    entries["protocol"] = protocol = packets["protocol"].copy()
-    entries["start_us"] = entries["last_us"] = (packets["time"] * 1e6).round()
-    for end, sent in enumerate((~is_high, is_high)):
-        entries["packets"][:, end], entries["ip_bytes"][:, end] = sent, packets["ip_bytes"] * sent
-    flags = packets["tcp_flags"] & (7 | _ACK)
-    # The fourth bit marks any packet but a lone SYN, so that an attempt can be told from a connection.
-    entries["flags"] = (flags & 7 | (flags != SYN) * np.uint8(_PLAIN)) << is_high * np.uint8(4)
-    entries["source"] = is_high ^ _is_reply(packets)
-    is_dns = (protocol == UDP) & (_IS_DNS_PORT[packets["src"]["port"]] | _IS_DNS_PORT[packets["dst"]["port"]])
-    entries["idle_us"] = np.select([protocol == TCP, is_dns], [TCP_IDLE_S, DNS_IDLE_S], OTHER_IDLE_S) * 1e6
+    for place, end in enumerate(("src", "dst")):
+        entries["ends"].view(_WHOLE_END)[:, place] = packets[end].view(_WHOLE_END)
+    entries["key"], entries["start_us"], entries["first_side"] = known.key, known.time_us, known.side
+    entries["protocol"], entries["first_flags"] = packets["protocol"], packets["tcp_flags"]
+    entries["idle_us"] = idle_us(packets)
     return entries
 
 
-def _is_reply(packets: Packets) -> NDArray[np.bool]:
-    """Whether a packet that opens a flow looks like the answer to one that was missed."""
-    src_port, dst, flags = packets["src"]["port"], packets["dst"]["ip"], packets["tcp_flags"]
-    from_server = _IS_SERVER_PORT[src_port] & ~_IS_SERVER_PORT[packets["dst"]["port"]]
-    is_reply = np.where(flags & SYN, flags & _ACK != 0, from_server)
-    for protocol, replies in ((ICMP, ICMP_REPLIES), (ICMP6, ICMP6_REPLIES)):
-        rows = np.flatnonzero(packets["protocol"] == protocol)
-        is_reply[rows] = np.isin(src_port[rows], [*replies.values()])
-    is_ipv4 = (dst[:, 0] == 0) & (dst[:, 11] == 255)
-    to_group = np.where(is_ipv4, (dst[:, 12] >= 224) | (dst[:, 15] == 255), dst[:, 0] == 255)
-    return np.asarray(is_reply & ~to_group)
+def client_sides(entries: Entries) -> NDArray[np.uint8]:
+    """For entries that hold the beginning of a connection."""
+    protocol, side, ends = entries["protocol"].astype(np.int64), entries["first_side"].copy(), entries["ends"]
+    openings = Openings(
+        is_tcp=protocol == TCP,
+        is_udp=protocol == UDP,
+        is_icmp=among(protocol, ICMP, ICMP6),
+        is_ipv6=~is_ipv4(ends["ip"][:, 0]),
+        to_group=is_group(ends["ip"][:, 1]),
+        flags=entries["first_flags"].copy(),
+        ports=(ends["port"][:, 0].astype(np.int32), ends["port"][:, 1].astype(np.int32)),
+        packets=_by_side(entries["packets"], side),
+    )
+    return np.asarray(side ^ server_spoke_first(openings))
+
+
+def has_packets(entries: Entries) -> Mask:
+    return np.asarray(entries["packets"][:, 0] | entries["packets"][:, 1] != 0)
+
+
+def _by_side(pairs: NDArray[Item], side: NDArray[np.uint8]) -> tuple[NDArray[Item], NDArray[Item]]:
+    """Of each pair, the item at `side` and then the other."""
+    return np.where(side, pairs[:, 1], pairs[:, 0]), np.where(side, pairs[:, 0], pairs[:, 1])
 
 
 def to_flows(entries: Entries) -> pl.DataFrame:
     """Rows of the flow table for the entries that hold packets."""
-    entries = entries.compress(entries["packets"].any(axis=1))
+    entries = entries.compress(has_packets(entries))
     if not len(entries):
         return no_flows()
+    client = entries["client_side"].copy()
     columns: dict[str, object] = {
         "start": entries["start_us"] / 1e6,
         "duration_s": (entries["last_us"] - entries["start_us"]) / 1e6,
-        "protocol": pl.Series(entries["protocol"]).replace_strict(_PROTOCOL_NAMES, default="other"),
+        "protocol": _PROTOCOL_NAMES.gather(entries["protocol"].copy()),
         "continued": entries["continued"],
         "label": None,
     }
-    for side, end in (("src", entries["source"]), ("dst", 1 - entries["source"])):
-        place = np.arange(len(entries)), end
+    ends = (end.view(END) for end in _by_side(entries["ends"].view(_WHOLE_END), client ^ entries["first_side"]))
+    counts = (_by_side(entries[field], client) for field in ("packets", "ip_bytes"))
+    for name, side, end, packets, ip_bytes in zip(("src", "dst"), (client, 1 - client), ends, *counts, strict=True):
         columns |= {
-            f"{side}_ip": spell(entries["ends"]["ip"][place]),
-            f"{side}_port": entries["ends"]["port"][place].astype(np.int32),
-            f"{side}_packets": entries["packets"][place],
-            f"{side}_ip_bytes": entries["ip_bytes"][place],
-            f"{side}_flags": pl.select(flag_letters(pl.lit(pl.Series(entries["flags"] >> 4 * end)))).to_series(),
+            f"{name}_ip": spell(end["ip"]),
+            f"{name}_port": end["port"].astype(np.int32),
+            f"{name}_packets": packets,
+            f"{name}_ip_bytes": ip_bytes,
+            f"{name}_flags": _FLAG_LETTERS.gather(entries["flags"] >> 4 * side & 7),
         }
     return pl.DataFrame({name: columns[name] for name in FLOW_COLUMNS}, FLOW_COLUMNS)

@@ -104,7 +104,7 @@ def skip_tags(data: bytes, found: Payloads) -> None:
 
 
 def _after_label(data: bytes, at: Integers) -> tuple[Integers, Integers]:
-    """MPLS does not name its payload, so the first four bits must tell: IP's version, or a pseudowire's control word."""
+    """MPLS does not name its payload, so the first four bits tell: IP's version, or a pseudowire's control word."""
     is_last, first_bits = u8(data, at - 2) & 1 == 1, u8(data, at) >> 4
     following = np.select([~is_last, first_bits == 4, first_bits == 6, first_bits == 0], [MPLS, IPV4, IPV6, BRIDGED])
     return following, at + 4 * (following == BRIDGED)

@@ -1,19 +1,33 @@
 """The flow meter: packets and a clock in, flows out, with Zeek's timeouts.
 
-It has no loop over packets. Open connections and new packets are sorted together by key; for every entry it is worked
+It has no loop over packets. Open connections and new packets are sorted together by key; for every place it is worked
 out where a connection that began there would end; and following those pointers takes at most one step a flow.
 """
+
+from bisect import bisect_left
+from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fedids.traffic.flows import FIN, LINGER_S, REPORT_EVERY_S, RST, SYN
+from fedids.traffic.flows import DNS_IDLE_S, FIN, LINGER_S, REPORT_EVERY_S, RST, SYN
 from fedids.traffic.packets.decoder import Packets
-from fedids.traffic.packets.flow_cache import ENTRY, KEY_WORDS, Entries, from_packets, to_flows
+from fedids.traffic.packets.digests import grouped
+from fedids.traffic.packets.flow_cache import (
+    ENTRY,
+    Entries,
+    Keyed,
+    begun_by,
+    client_sides,
+    has_packets,
+    idle_us,
+    keyed,
+    to_flows,
+)
 from fedids.traffic.packets.frames import Integers, Mask, joined
 
-_LINGER_US, _REPORT_US = int(LINGER_S * 1e6), int(REPORT_EVERY_S * 1e6)
+_LINGER_US, _REPORT_US, _LEAST_IDLE_US = (int(seconds * 1e6) for seconds in (LINGER_S, REPORT_EVERY_S, DNS_IDLE_S))
 
 
 class Meter:
@@ -31,8 +45,9 @@ class Meter:
         """
         if not len(packets) and not len(self._open):
             return self.flush()
-        new = from_packets(packets.take(packets["time"].argsort(kind="stable")))
-        flows, is_latest = _merge(joined([self._open, new]))
+        if (np.diff(packets["time"]) < 0).any():
+            packets = packets.take(packets["time"].argsort(kind="stable"))
+        flows, is_latest = _merge(self._open, packets)
         now_us = round(now * 1e6)
         is_open = self._within_capacity(flows, is_latest & ~_is_over(flows, now_us))
         is_due = ~is_open | (now_us >= flows["start_us"] + _REPORT_US)
@@ -63,50 +78,92 @@ def _is_attempt(flags: NDArray[np.uint8]) -> Mask:
 
 def _is_over(flows: Entries, now_us: int) -> Mask:
     """Timed out, or left behind by a clock that jumped back."""
-    flags, idle_us = flows["flags"], now_us - flows["last_us"]
+    flags, silent_us = flows["flags"], now_us - flows["last_us"]
     is_closed = ((flags | flags >> 4) & RST | flags & flags >> 4 & FIN) != 0
     is_unanswered = _is_attempt(flags) & (now_us >= flows["start_us"] + _LINGER_US)
-    is_idle = idle_us > np.where(is_closed, _LINGER_US, flows["idle_us"])
-    return np.asarray(is_unanswered | is_idle | (idle_us < -_REPORT_US))
+    is_idle = silent_us > np.where(is_closed, _LINGER_US, flows["idle_us"])
+    return np.asarray(is_unanswered | is_idle | (silent_us < -_REPORT_US))
 
 
-def _merge(entries: Entries) -> tuple[Entries, Mask]:
-    """Join entries into flows of at most a minute. The mask marks each key's latest flow, which may go on."""
-    entries, is_new_key = _by_key(entries)
-    start_us, flags = entries["start_us"].copy(), entries["flags"].copy()
-    gap_us = start_us - np.roll(entries["last_us"], 1)
-    is_apart = is_new_key | (gap_us > entries["idle_us"]) | (gap_us < -_REPORT_US)
-    # One rising clock for all keys, so that one search finds "a minute later" for every entry.
+def _merge(waiting: Entries, packets: Packets) -> tuple[Entries, Mask]:
+    """Join open entries and packets into flows of at most a minute. The mask marks each key's latest, which may go on.
+
+    `order` lists the entries, and after them the packets, by key. An entry therefore comes first among its key's.
+    """
+    new, known = keyed(packets), len(waiting)
+    order, is_new_key = grouped(np.concatenate([waiting["key"], new.key]))
+
+    def by_key(of_entries: NDArray[Any], of_packets: NDArray[Any]) -> NDArray[Any]:
+        return np.concatenate([of_entries, of_packets]).take(order)
+
+    start_us, last_us = by_key(waiting["start_us"], new.time_us), by_key(waiting["last_us"], new.time_us)
+    flags, gap_us = by_key(waiting["flags"], new.flags), start_us - np.roll(last_us, 1)
+    is_apart = is_new_key | (gap_us < -_REPORT_US)
+    late = np.flatnonzero((gap_us > _LEAST_IDLE_US) & ~is_apart)
+    is_apart[late] = gap_us[late] > idle_us(packets.take(order[late] - known))
+    # One rising clock for all keys, so that "a minute later" can be searched for.
     clock_us = np.diff(start_us, prepend=0).clip(0, _REPORT_US).cumsum()
+    connections = _connections(flags, gap_us, is_apart, clock_us)
+    was_reported = by_key(~has_packets(waiting), np.zeros(len(packets), bool))
+    firsts = _minutes(connections, clock_us, was_reported)
 
-    connections = _follow(_connection_ends(flags, gap_us, is_apart, clock_us))
-    connection_end = np.repeat(np.append(connections[1:], len(entries)), np.diff(connections, append=len(entries)))
-    minute_end = np.searchsorted(clock_us, clock_us + _REPORT_US)
-    was_reported = np.flatnonzero((entries["packets"][:, 0] | entries["packets"][:, 1]) == 0)
-    minute_end[was_reported] = was_reported + 1
-    firsts = _follow(np.minimum(connection_end, minute_end))
-
-    flows = entries.take(firsts)
-    for field in ("packets", "ip_bytes"):
-        flows[field] = np.add.reduceat(entries[field], firsts)
-    flows["last_us"] = np.maximum.reduceat(entries["last_us"], firsts)
-    opener = connections[np.searchsorted(connections, firsts, "right") - 1]
-    flows["source"] = entries["source"][opener]
-    flows["continued"] |= firsts != opener
-    flows["flags"] = _flags_so_far(np.bitwise_or.reduceat(flags, firsts), np.searchsorted(firsts, opener))
-    return flows, np.append(is_new_key[firsts[1:]], True)
+    flows = _entries(waiting, packets, new, order[firsts])
+    nothing = np.zeros(known, np.uint8)
+    side, ip_bytes = by_key(nothing, new.side), by_key(nothing, packets["ip_bytes"])
+    for field, amount in (("packets", order >= known), ("ip_bytes", ip_bytes)):
+        total, on_side_1 = (np.add.reduceat(part, firsts, dtype=np.int64) for part in (amount, amount * side))
+        flows[field][:, 0] += total - on_side_1
+        flows[field][:, 1] += on_side_1
+    flows["last_us"] = np.maximum.reduceat(last_us, firsts)
+    is_opener = np.zeros(len(order), bool)
+    is_opener[connections] = True
+    _carry_on(flows, is_opener[firsts], np.bitwise_or.reduceat(flags, firsts))
+    # Keys sort differently in every process, and the flows must not.
+    arrival = order[firsts].argsort()
+    return flows.take(arrival), np.append(is_new_key[firsts[1:]], True)[arrival]
 
 
-def _by_key(entries: Entries) -> tuple[Entries, Mask]:
-    """Bring each key's entries together, keeping their order, and mark the first of each."""
-    words = pl.from_numpy(entries.view(np.uint64).reshape(len(entries), -1)[:, :KEY_WORDS], orient="row")
-    first_row = words.with_row_index().select(pl.col("index").first().over(words.columns))["index"]
-    packed = np.sort(first_row.to_numpy().astype(np.int64) << 32 | np.arange(len(entries)))
-    return entries.take(packed & 0xFFFFFFFF), np.diff(packed >> 32, prepend=-1) != 0
+def _entries(waiting: Entries, packets: Packets, new: Keyed, rows: Integers) -> Entries:
+    """The entry in each row, or a new one where the row is a packet's."""
+    is_packet = rows >= len(waiting)
+    beginning = rows[is_packet] - len(waiting)
+    begun = begun_by(packets.take(beginning), Keyed._make(column[beginning] for column in new))
+    return joined([waiting, begun]).take(np.where(is_packet, len(waiting) + is_packet.cumsum() - 1, rows))
+
+
+def _minutes(connections: Integers, clock_us: Integers, was_reported: Mask) -> Integers:
+    """The places where flows begin: with each connection, after what was reported, and a minute after the last one."""
+    is_first = np.append(False, was_reported)
+    is_first[connections] = is_first[-1] = True
+    bounds = np.flatnonzero(is_first)
+    is_long = clock_us[bounds[1:] - 1] >= clock_us[bounds[:-1]] + _REPORT_US
+    clock = clock_us.data
+    for at, end in zip(bounds[:-1][is_long].tolist(), bounds[1:][is_long].tolist(), strict=True):
+        while at < end:
+            is_first[at] = True
+            at = bisect_left(clock, clock[at] + _REPORT_US, at, end)
+    return np.flatnonzero(is_first[:-1])
+
+
+def _carry_on(flows: Entries, is_opener: Mask, flags: NDArray[np.uint8]) -> None:
+    """Give a connection's later flows its client and its flags so far, in place. Its first flow decides the client."""
+    opener = np.flatnonzero(is_opener)[is_opener.cumsum() - 1]
+    flows["continued"] |= ~is_opener
+    is_beginning = ~flows["continued"] & has_packets(flows)
+    flows["client_side"] = np.where(is_beginning, client_sides(flows), flows["client_side"])[opener]
+    flows["flags"] = _flags_so_far(flags, opener)
+
+
+def _connections(flags: NDArray[np.uint8], gap_us: Integers, is_apart: Mask, clock_us: Integers) -> Integers:
+    """The places where connections begin."""
+    # Most packets are plain ones that soon follow another such. They neither begin nor end anything.
+    is_plain = flags & 0x77 == 0
+    rows = np.flatnonzero(~(is_plain & np.roll(is_plain, 1)) | is_apart | (gap_us > _LINGER_US))
+    return rows[_follow(_connection_ends(flags[rows], gap_us[rows], is_apart[rows], clock_us[rows]))]
 
 
 def _connection_ends(flags: NDArray[np.uint8], gap_us: Integers, is_apart: Mask, clock_us: Integers) -> Integers:
-    """For each entry, the place where the next connection begins if one begins at this entry."""
+    """For each place, the one where the next connection begins if one begins here."""
     is_attempt = _is_attempt(flags)
     both_fins = np.maximum(_next(flags & FIN != 0), _next(flags & FIN << 4 != 0))
     closed_at = np.minimum(_next(flags & (RST | RST << 4) != 0), both_fins)[:-1]

@@ -7,9 +7,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fedids.traffic.packets.decoder import ARP_BYTES, Decoded
+from fedids.traffic.packets.digests import Digests, digest, grouped
 from fedids.traffic.packets.frames import Integers, Octets, runs
 
-Digests = NDArray[np.uint64]
 Times = NDArray[np.float64]
 
 COPY_S = 0.005
@@ -19,17 +19,6 @@ MOST_COPIES, FLOOD_GAP_S = 6, 0.02
 
 _REMEMBERED = 1 << 15
 _HEADER_BYTES, _COMPARED_BYTES = 20, 256
-_FACTORS = np.random.default_rng(0).integers(2**64, size=128, dtype=np.uint64) | np.uint64(1)
-
-
-def digest(*parts: NDArray[np.generic]) -> Digests:
-    """A 64-bit hash of each row of these arrays, whose rows are whole 32-bit words. Zeros at the end do not change it."""
-    total, used = np.zeros(len(parts[0]), np.uint64), 0
-    for part in parts:
-        words = (part[:, None] if part.ndim == 1 else part).view(np.uint32)
-        total += np.einsum("ij,j->i", words, _FACTORS[used : used + words.shape[1]])
-        used += words.shape[1]
-    return total
 
 
 class Duplicates:
@@ -90,7 +79,9 @@ class _Recent:
         known = len(self._digests)
         digests, times = np.concatenate([self._digests, new_digests]), np.concatenate([self._times, new_times])
         self._digests, self._times = digests[-_REMEMBERED:], times[-_REMEMBERED:]
-        row, previous = _repeats(digests)
+        order, is_first = grouped(digests)
+        repeats = np.flatnonzero(~is_first)
+        row, previous = order[repeats], order[repeats - 1]
         gap_s = np.abs(times[row] - times[previous])
         is_near = (gap_s <= FLOOD_GAP_S) & (times[row] != 0)
         if not is_near.any():
@@ -104,17 +95,6 @@ class _Recent:
         weights = np.ones(len(digests), np.int64)
         weights[row] = np.where(earlier == MOST_COPIES, 1 + copies[places] - copies[first], ~is_copy)
         return np.repeat(np.arange(len(new_digests)), weights[known:]) if (weights[known:] != 1).any() else None
-
-
-def _repeats(digests: Digests) -> tuple[Integers, Integers]:
-    """The rows whose digest came before and where it last did, by digest and then by row."""
-    row_bits = np.uint64(len(digests).bit_length())
-    # Sorting such packed numbers is many times faster than a stable argsort.
-    packed = np.sort(digests >> row_bits << row_bits | np.arange(len(digests), dtype=np.uint64))
-    alike = np.flatnonzero((packed[1:] ^ packed[:-1]) >> row_bits == 0)
-    row, previous = (packed[places].view(np.int64) & (1 << int(row_bits)) - 1 for places in (alike + 1, alike))
-    is_same = digests[row] == digests[previous]
-    return row[is_same], previous[is_same]
 
 
 class OnceAMinute:

@@ -91,7 +91,7 @@ class Tunnels:
         self._fragments = Fragments()
 
     def open(self, data: bytes, found: Payloads, headers: Headers) -> Integers:
-        """Put what each tunnel carries in its place in `found`. Gives each frame's place in `KINDS`, 0 for no tunnel."""
+        """Put what each tunnel carries in its place in `found`. Gives each frame's place in `KINDS`, 0 for none."""
         kinds, is_later = np.zeros_like(found.at), headers.is_later_fragment
         for kind, rows, inner in _candidates(data, found, headers):
             is_tunnel = _is_sound(data, inner)

@@ -1,13 +1,14 @@
 """The pcap and pcapng containers: bytes in, frames out, wherever the bytes happen to be cut."""
 
 import struct
-from contextlib import suppress
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from fedids.errors import FedidsError
-from fedids.traffic.packets.frames import Frames, runs
+from fedids.traffic.packets.chain import record_starts
+from fedids.traffic.packets.frames import Frames, Integers, among, runs
 from fedids.traffic.packets.links import LINK_TYPES
 
 _PCAP_MAGIC = {
@@ -45,31 +46,35 @@ def is_capture(head: bytes) -> bool:
 
 
 class CaptureParser:
-    """Reads one capture. After a record that makes no sense it is `damaged`, and reads no further."""
+    """Reads one capture. After a record that makes no sense it is `damaged`, and reads no further.
+
+    `untimed` counts the frames that were saved without a time.
+    """
 
     def __init__(self, name: str) -> None:
         self.damaged = False
         self.unread = b""
+        self.untimed = 0
         self._name = name
         self._is_pcapng: bool | None = None
         self._order = "<"
         self._interfaces: list[_Interface] = []
         self._time = 0.0
+        self._at = 0
 
     def parse(self, block: bytes) -> list[Frames]:
         """The frames that `block` completes. Fails if none of the capture's link types is supported."""
-        data, at, found = self.unread + block, 0, []
+        data, found = self.unread + block, []
         if self._is_pcapng is None and len(data) >= 4:
             self._is_pcapng = data[:4] == _SECTION
-        while not self.damaged:
-            frames, stop = self._pcapng(data, at) if self._is_pcapng else self._pcap(data, at)
-            if frames is not None:
+        self._at, before = 0, -1
+        while not self.damaged and self._at != before:
+            before = self._at
+            for frames in self._pcapng(data) if self._is_pcapng else self._pcap(data):
                 self._check_links()
+                self.untimed += int(np.count_nonzero(frames.time == 0))
                 found.append(frames)
-            if stop == at:
-                break
-            at = stop
-        self.unread = data[at:]
+        self.unread = data[self._at :]
         return found
 
     def _check_links(self) -> None:
@@ -80,79 +85,100 @@ class CaptureParser:
                 "Capture on an Ethernet, Linux cooked, raw IP or loopback interface."
             )
 
-    def _pcap(self, data: bytes, at: int) -> tuple[Frames | None, int]:
+    def _pcap(self, data: bytes) -> Iterator[Frames]:
         """Read a file header, or else records up to the next one: captures may have been joined with `cat`."""
-        if data[at : at + 4] in _PCAP_MAGIC or not self._interfaces:
-            if len(data) < at + 24:
-                return None, at
+        at = self._at
+        if data[at : at + 4] not in _PCAP_MAGIC and self._interfaces:
+            yield from self._pcap_records(data)
+        elif len(data) >= at + 24:
             self._order, ticks_per_s = _PCAP_MAGIC[data[at : at + 4]]
             (link_type,) = struct.unpack_from(f"{self._order}H", data, at + (20 if self._order == "<" else 22))
-            self._interfaces = [_Interface(link_type, ticks_per_s)]
+            self._interfaces, self._at = [_Interface(link_type, ticks_per_s)], at + 24
             self._check_links()
-            return None, at + 24
-        return self._pcap_records(data, at)
 
-    def _pcap_records(self, data: bytes, at: int) -> tuple[Frames | None, int]:
-        # This loop is the only code that runs once a packet, so all checks come after it.
-        places, captured_length = [at], struct.Struct(f"{self._order}8xI4x").unpack_from
-        with suppress(struct.error):
-            while True:
-                at += 16 + captured_length(data, at)[0]
-                places.append(at)
-        if len(places) == 1:
-            return None, at
-        starts = np.fromiter(places, np.int64, len(places))
-        headers = runs(data, starts[:-1], 16).view(f"{self._order}u4")
-        seconds, ticks, captured, wire_length = np.ascontiguousarray(headers.T, np.int64)
-        is_file_header = np.isin(seconds, _MAGIC_NUMBERS)
+    def _words(self, data: bytes, at: Integers, count: int) -> Integers:
+        """The 32-bit words at each place, as (count, n)."""
+        return np.ascontiguousarray(runs(data, at, 4 * count).view(f"{self._order}u4").T, np.int64)
+
+    def _pcap_records(self, data: bytes) -> Iterator[Frames]:
+        def likely(at: int) -> tuple[Integers, Integers]:
+            """A record begins with its time, whose highest byte changes twice a year."""
+            highest = 3 if self._order == "<" else 0
+            starts = at + np.flatnonzero(np.frombuffer(data, np.uint8)[at + highest :] == data[at + highest])
+            captured, wire_length = self._words(data, starts + 8, 2)
+            rows = np.flatnonzero((captured > 0) & (captured <= wire_length) & (wire_length < 1 << 17))
+            return starts[rows], 16 + captured[rows]
+
+        starts = record_starts(data, self._at, struct.Struct(f"{self._order}8xI4x"), 16, likely)
+        seconds, ticks, captured, wire_length = self._words(data, starts[:-1], 4)
+        is_file_header = among(seconds, *_MAGIC_NUMBERS)
         is_damage = ~is_file_header & ((captured > _LONGEST_RECORD) | (seconds | captured | wire_length == 0))
         count = int(np.append(is_file_header | is_damage | (starts[1:] > len(data)), True).argmax())
-        self.damaged = bool(is_damage[: count + 1].any())
+        self.damaged, self._at = bool(is_damage[: count + 1].any()), int(starts[count])
         link_type, ticks_per_s, _ = self._interfaces[0]
-        time = (seconds + ticks / ticks_per_s)[:count]
-        frames = Frames(
-            data, starts[:count] + 16, captured[:count], wire_length[:count], np.full(count, link_type), time
-        )
-        return frames if count else None, places[count]
+        if count:
+            columns = starts + 16, captured, wire_length, np.full(count, link_type)
+            offset, captured, wire_length, link_types = (column[:count] for column in columns)
+            yield Frames(data, offset, captured, wire_length, link_types, (seconds + ticks / ticks_per_s)[:count])
 
-    def _pcapng(self, data: bytes, at: int) -> tuple[Frames | None, int]:
-        rows: list[tuple[int, int, int, int, float]] = []
-        try:
-            while at + 12 <= len(data):
-                kind, length = struct.unpack_from(self._order + "II", data, at)
-                if kind == 0x0A0D0D0A:
-                    if rows:
-                        break
-                    self._order, self._interfaces = _SECTION_ORDER[data[at + 8 : at + 12]], []
-                    (length,) = struct.unpack_from(self._order + "I", data, at + 4)
-                if not 12 <= length <= _LONGEST_RECORD or length % 4:
-                    raise ValueError("impossible block length")
-                if at + length > len(data):
-                    break
-                if kind in (_PACKET, _OLD_PACKET, _SIMPLE_PACKET):
-                    rows.append(self._packet(data, at, kind, length))
-                elif kind == _INTERFACE:
-                    self._interfaces.append(self._interface(data[at + 8 : at + length - 4]))
-                at += length
-        except (LookupError, ValueError, struct.error):
-            self.damaged = True
-        if not rows:
-            return None, at
-        table = np.array(rows)
-        offset, captured, wire_length, link_type = table[:, :4].astype(np.int64).T
-        return Frames(data, offset, captured, wire_length, link_type, table[:, 4]), at
+    def _pcapng(self, data: bytes) -> Iterator[Frames]:
+        """Read blocks up to one that is cut off or damaged, or to a section in the other byte order."""
 
-    def _packet(self, data: bytes, at: int, kind: int, length: int) -> tuple[int, int, int, int, float]:
-        if kind == _SIMPLE_PACKET:  # It has no time of its own.
-            (wire_length,) = struct.unpack_from(self._order + "I", data, at + 8)
-            return at + 12, min(wire_length, length - 16), wire_length, self._interfaces[0].link_type, self._time
-        layout = self._order + ("5I" if kind == _PACKET else "H2x4I")
-        number, high, low, captured, wire_length = struct.unpack_from(layout, data, at + 8)
-        if captured > length - 32:
-            raise ValueError("a packet longer than its block")
-        link_type, ticks_per_s, offset_s = self._interfaces[number]
-        self._time = (high << 32 | low) / ticks_per_s + offset_s
-        return at + 28, captured, wire_length, link_type, self._time
+        def likely(at: int) -> tuple[Integers, Integers]:
+            words = np.frombuffer(data, f"{self._order}u4", (len(data) - at) // 4, at)
+            rows = np.flatnonzero(words[:-2] == _PACKET)
+            rows = rows[(words[rows + 1] % 4 == 0) & (words[rows + 1] >= 32)]
+            return at + 4 * rows, words[rows + 1].astype(np.int64)
+
+        if data[self._at : self._at + 4] == _SECTION:
+            self._order = _SECTION_ORDER.get(data[self._at + 8 : self._at + 12], self._order)
+        starts = record_starts(data, self._at, struct.Struct(f"{self._order}4xI4x"), 0, likely)
+        kind, length, magic = self._words(data, starts[:-1], 3)
+        is_section = kind == int.from_bytes(_SECTION)
+        is_turned = is_section & (magic == 0x4D3C2B1A)
+        is_impossible = (length < 12) | (length > _LONGEST_RECORD) | (length % 4 != 0)
+        is_damage = ~is_turned & (is_impossible | is_section & (magic != 0x1A2B3C4D))
+        count = int(np.append(is_turned | is_damage | (starts[1:] > len(data)), True).argmax())
+        is_packet, first = among(kind, _PACKET, _OLD_PACKET, _SIMPLE_PACKET), 0
+        for last in [*np.flatnonzero((is_section | (kind == _INTERFACE))[:count]).tolist(), count]:
+            if is_packet[first:last].any():
+                yield from self._packets(data, starts[first:last][is_packet[first:last]])
+            if self.damaged:
+                return
+            first, self._at = last, int(starts[last])
+            if last == count:
+                self.damaged = bool(is_damage[: count + 1].any())
+            elif is_section[last]:
+                self._interfaces = []
+            else:
+                try:
+                    self._interfaces.append(self._interface(data[self._at + 8 : starts[last + 1] - 4]))
+                except (IndexError, ValueError, struct.error):
+                    self.damaged = True
+                    return
+
+    def _packets(self, data: bytes, starts: Integers) -> Iterator[Frames]:
+        """The frames of packet blocks, up to the first that makes no sense."""
+        kind, length, number, high, low, captured, wire_length = self._words(data, starts, 7)
+        offset, is_simple = starts + 28, kind == _SIMPLE_PACKET
+        simple, old = np.flatnonzero(is_simple), np.flatnonzero(kind == _OLD_PACKET)
+        offset[simple], wire_length[simple], number[simple] = starts[simple] + 12, number[simple], 0
+        captured[simple] = np.minimum(wire_length[simple], length[simple] - 16)
+        number[old] = number[old] & 0xFFFF if self._order == "<" else number[old] >> 16
+        is_damage = (captured < 0) | (offset + captured + 4 > starts + length) | (number >= len(self._interfaces))
+        count = int(np.append(is_damage, True).argmax())
+        self.damaged = count < len(starts)
+        if not count:
+            return
+        link_type, ticks_per_s, offset_s = np.array(self._interfaces, np.int64).T.take(number[:count], axis=1)
+        seconds, ticks = np.divmod((high << 32 | low)[:count], ticks_per_s)
+        time = seconds + ticks / ticks_per_s + offset_s
+        if is_simple[:count].any():  # Such a block has no time, and gets that of the packet before it.
+            timed = np.maximum.accumulate(np.where(is_simple[:count], 0, np.arange(1, count + 1)))
+            time = np.append(self._time, time)[timed]
+            self.untimed += int(np.count_nonzero(time[is_simple[:count]]))
+        self._time = float(time[-1])
+        yield Frames(data, offset[:count], captured[:count], wire_length[:count], link_type, time)
 
     def _interface(self, body: bytes) -> _Interface:
         (link_type,) = struct.unpack_from(self._order + "H", body)
@@ -164,4 +190,6 @@ class CaptureParser:
             elif option == 14:
                 (offset_s,) = struct.unpack_from(self._order + "q", body, at + 4)
             at += 4 + length + -length % 4
+        if ticks_per_s >> 63:
+            raise ValueError("impossible time resolution")
         return _Interface(link_type, ticks_per_s, offset_s)

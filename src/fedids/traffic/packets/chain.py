@@ -1,0 +1,49 @@
+"""Finding the records in a buffer where each tells only how far off the next one is."""
+
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from fedids.traffic.packets.frames import Integers
+
+_STEPS_BEFORE_GUESSING, _LEAST_STRETCH = 200, 16
+
+
+def record_starts(
+    data: bytes, at: int, header: struct.Struct, extra: int, likely: Callable[[int], tuple[Integers, Integers]]
+) -> Integers:
+    """The place of each record from `at` on, and the end of the last, which may lie beyond the buffer.
+
+    A record is `extra` bytes longer than the number in its `header`, and one of no length is the last. `likely` gives
+    the places after some record where others probably begin, and their lengths. Guesses only save time: a stretch in
+    which each ends where the next begins is taken in one step, if a true record leads to its first.
+    """
+    parts: list[list[int] | Integers] = []
+    stretches: dict[int, tuple[Integers, int]] = {}
+    steps: list[int] = []
+    read_length, length = header.unpack_from, 1
+    with suppress(struct.error):
+        while length:
+            if at in stretches:
+                places, at = stretches[at]
+                parts += steps, places
+                steps = []
+                continue
+            length = extra + read_length(data, at)[0]
+            steps.append(at)
+            at += length
+            if not parts and len(steps) == _STEPS_BEFORE_GUESSING and at + header.size <= len(data):
+                stretches = _stretches(*likely(at), last_start=len(data) - header.size)
+    return np.concatenate([np.asarray(part, np.int64) for part in (*parts, steps, [at])])
+
+
+def _stretches(starts: Integers, lengths: Integers, last_start: int) -> dict[int, tuple[Integers, int]]:
+    """By its first place, the places in each stretch of several records, and its end."""
+    count = np.searchsorted(starts, last_start, "right")
+    starts, ends = starts[:count], (starts + lengths)[:count]
+    bounds = np.append(0, np.flatnonzero(ends != np.append(starts[1:], -1)) + 1)
+    is_long = np.diff(bounds) >= _LEAST_STRETCH
+    pairs = zip(bounds[:-1][is_long].tolist(), bounds[1:][is_long].tolist(), strict=True)
+    return {int(starts[first]): (starts[first:stop], int(ends[stop - 1])) for first, stop in pairs}
