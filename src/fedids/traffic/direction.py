@@ -16,6 +16,9 @@ from fedids.traffic.services import SERVICES
 Mask = NDArray[np.bool]
 Numbers = NDArray[np.integer]
 
+EVIDENCE = ("history", "src_bits")
+"""What a log may tell beyond the flow table, as `oriented` takes it."""
+
 _FIRST_REGISTERED, _FIRST_EPHEMERAL = 1024, 32768
 _EPHEMERAL, _REGISTERED, _PRIVILEGED, _KNOWN, _WELL_KNOWN = range(5)
 _GROUP = r"^(22[4-9]|2[3-5]\d)\.|\.255$|^ff[0-9a-f]{2}:"
@@ -80,12 +83,10 @@ def oriented(flows: pl.DataFrame, history: pl.Series | None = None, src_bits: pl
     The source is taken to have spoken first, if it spoke at all, unless Zeek's `history` says that Zeek turned the
     flow round. `src_bits` are all the TCP flags that the source sent, where the log has them. Either may hold nulls.
     """
-    told = flows.with_columns(
-        history=pl.lit(history, pl.String).str.strip_prefix("^"), src_bits=pl.lit(src_bits, pl.Int64)
-    )
-    by_history = pl.when(pl.col("history").str.contains("^[A-Za-z]")).then(pl.col("history") >= "a")
-    by_counts = (pl.col("src_packets") == 0) & (pl.col("dst_packets") > 0)
-    told = told.with_columns(is_turned=pl.coalesce(by_history, by_counts))
+    told = flows.with_columns(history=pl.lit(history, pl.String), src_bits=pl.lit(src_bits, pl.Int64))
+    # Zeek does not count packets with a bad checksum, but its history has them.
+    is_silent = (pl.col("src_packets") == 0) & (pl.col("dst_packets") > 0) & ~_history("^[A-Z]")
+    told = told.with_columns(is_turned=_history(r"^\^") | is_silent)
     first = swapped(told, pl.col("is_turned"))
     masks = first.select(
         *((pl.col("protocol") == name).alias(name) for name in ("tcp", "udp", "icmp")),
@@ -101,19 +102,25 @@ def oriented(flows: pl.DataFrame, history: pl.Series | None = None, src_bits: pl
     return swapped(flows, pl.lit(told["is_turned"] ^ pl.Series(is_answer)))
 
 
+def _history(pattern: str) -> pl.Expr:
+    return pl.col("history").str.contains(pattern).fill_null(False)
+
+
 def _first_flags() -> pl.Expr:
     """The first packet's flags, as far as a log tells them. The source is the end that sent it."""
-    history, bits = pl.col("history"), pl.when(~pl.col("is_turned")).then("src_bits")
+    is_turned = pl.col("is_turned")
+    bits = pl.when(~is_turned).then("src_bits").fill_null(0)
     src_syn, dst_syn = (pl.col(f"{side}_flags").str.starts_with("S") for side in ("src", "dst"))
+    # Had the source opened the connection, any answer but a refusal would have begun with a SYN too.
+    may_be_syn_ack = src_syn & (bits & ACK != 0) & ~dst_syn
+    is_answered = (pl.col("dst_packets") > 0) & (pl.col("dst_flags") != "R")
     # Zeek writes the same for an Xmas or a NULL probe as for a server's late FIN, which goes to a client's port.
-    is_probe = history.str.contains("^(F+r?|f+R?|-)$") & (pl.col("dst_port") < _FIRST_EPHEMERAL)
-    # Had the source opened the connection, the answers would have begun with a SYN too.
-    is_syn_ack = (bits & ACK != 0) & ~dst_syn & (pl.col("dst_packets") > 0) & (pl.col("dst_flags") != "R")
-    is_one_sided = (bits & ACK != 0) & (pl.col("dst_packets") == 0)
+    is_bare = _history("^F?r?$") & ~is_turned | _history(r"^\^f?R?$")
+    is_probe = is_bare & (pl.col("src_packets") <= 2) & (pl.col("dst_port") < _FIRST_EPHEMERAL)
     return (
-        pl.when(history.str.contains("^[Hh]") | src_syn & is_syn_ack)
+        pl.when(_history("^H") | is_turned & _history(r"^\^?h") | may_be_syn_ack & is_answered)
         .then(SYN | ACK)
-        .when(src_syn & ~is_one_sided.fill_null(False))
+        .when(src_syn & ~may_be_syn_ack | _history("^h"))
         .then(SYN)
         .when(is_probe | (bits != 0) & (bits & (ACK | RST) == 0))
         .then(FIN)

@@ -1,6 +1,7 @@
-"""Flows from a Linux interface: the kernel fills a ring with packet headers, and the one meter counts them."""
+"""Records from a Linux interface: the kernel fills a ring with frames, which are read as those of a file are."""
 
 import ctypes
+import logging
 import mmap
 import select
 import socket
@@ -14,15 +15,15 @@ from threading import Event
 
 import numpy as np
 import polars as pl
-from numpy.lib.stride_tricks import sliding_window_view
 
 from fedids.errors import FedidsError
 from fedids.traffic.flows import no_flows
 from fedids.traffic.order import EventOrder
-from fedids.traffic.packets.decoder import Decoder
-from fedids.traffic.packets.frames import Frames
+from fedids.traffic.packets.decoder import HARMLESS
+from fedids.traffic.packets.frames import Frames, runs
 from fedids.traffic.packets.links import ETHERNET, RAW_IP
-from fedids.traffic.packets.meter import Meter
+from fedids.traffic.packets.reader import PacketReader
+from fedids.traffic.records import Records
 
 ANY = "any"
 
@@ -39,15 +40,17 @@ _FRAME_HEADER = np.dtype(
     }
 )
 
-_SNAP_BYTES = 192
+_SNAP_BYTES = 9216
+"""A whole jumbo frame. Only what the kernel merged from several segments is longer."""
 _BLOCK_BYTES, _BLOCKS = 1 << 17, 512
 _HANDOVER_S = 0.1
 """The kernel hands over a block after this long, full or not."""
 _TICK_S = 0.5
+_log = logging.getLogger(__name__)
 
 
 class Interface:
-    """Capture on one interface, or on all for "any". Only headers are copied, and nothing is sent."""
+    """Capture on one interface, or on all for "any". Nothing is sent."""
 
     def __init__(self, name: str) -> None:
         if sys.platform != "linux":
@@ -57,16 +60,16 @@ class Interface:
         self._reader = PacketReader()
         self._counts: Counter[str] = Counter()
         self._next_block = 0
+        self._has_noted_copies = False
 
     def history(self) -> pl.DataFrame:
         return no_flows()
 
     def counts(self) -> Counter[str]:
         """Totals since the start."""
-        unreadable = self._reader.skipped.total() - self._reader.skipped["not IP"]
-        return self._counts + Counter(
-            packets=self._reader.packets, evictions=self._reader.meter.evictions, unreadable=unreadable
-        )
+        reader = self._reader
+        unreadable = sum(count for cause, count in reader.skipped.items() if cause not in HARMLESS)
+        return self._counts + Counter(packets=reader.packets, evictions=reader.meter.evictions, unreadable=unreadable)
 
     def batches(self, stop: Event) -> Iterator[Records]:
         """The records that fall due, twice a second even if there are none. After `stop`, all that are still open."""
@@ -79,7 +82,7 @@ class Interface:
                 if stop.is_set():
                     stopped_at = min(stopped_at, time.time())
                 blocks, is_drained = self._collect(tap, ring)
-                self._reader.add(_frames(blocks))
+                self._read(blocks)
                 # With a backlog the wall clock would end flows whose packets still wait in the ring.
                 now = time.time() - 2 * _HANDOVER_S if is_drained else max(self._reader.now, now)
                 self._counts["drops"] += struct.unpack("3I", tap.getsockopt(_SOL_PACKET, _STATISTICS, 12))[1]
@@ -89,6 +92,12 @@ class Interface:
         yield Records.concat([order.push(self._reader.flush()), order.flush()])
         if not stop.is_set():
             raise FedidsError(f"The interface {self.name} was removed. Start again once it is back.")
+
+    def _read(self, blocks: list[bytes]) -> None:
+        self._reader.add(_frames(blocks))
+        if self._reader.duplicates and not self._has_noted_copies:
+            self._has_noted_copies = True
+            _log.info(f"{self.name} delivers some packets more than once, as mirrors and routers do. Each counts once.")
 
     def _open(self, stack: ExitStack) -> tuple[socket.socket, mmap.mmap]:
         try:
@@ -100,8 +109,8 @@ class Interface:
                 f"Capturing on {self.name} needs the capability CAP_NET_RAW. "
                 "Run as root, or as a service with AmbientCapabilities=CAP_NET_RAW."
             ) from error
-        keep_headers = ctypes.create_string_buffer(struct.pack("HBBI", _BPF_RETURN, 0, 0, _SNAP_BYTES))
-        tap.setsockopt(socket.SOL_SOCKET, _ATTACH_FILTER, struct.pack("HP", 1, ctypes.addressof(keep_headers)))
+        snap = ctypes.create_string_buffer(struct.pack("HBBI", _BPF_RETURN, 0, 0, _SNAP_BYTES))
+        tap.setsockopt(socket.SOL_SOCKET, _ATTACH_FILTER, struct.pack("HP", 1, ctypes.addressof(snap)))
         tap.setsockopt(_SOL_PACKET, _VERSION, _TPACKET_V3)
         shape = (_BLOCK_BYTES, _BLOCKS) * 2
         tap.setsockopt(_SOL_PACKET, _RX_RING, struct.pack("7I", *shape, int(_HANDOVER_S * 1000), 0, 0))
@@ -151,9 +160,7 @@ def _frames(blocks: list[bytes]) -> Frames:
             at += words[at >> 2]
         base += len(block)
     places = np.array(starts, np.int64)
-    header = sliding_window_view(np.frombuffer(data, np.uint8), _FRAME_HEADER.itemsize)[places].view(_FRAME_HEADER)[
-        :, 0
-    ]
+    header = runs(data, places, _FRAME_HEADER.itemsize).view(_FRAME_HEADER)[:, 0]
     is_ethernet = np.isin(header["device"], (_ETHERNET_DEVICE, _LOOPBACK_DEVICE))
     # Loopback shows each packet twice, as it leaves and as it arrives.
     is_copy = (header["device"] == _LOOPBACK_DEVICE) & (header["way"] == _OUTGOING)

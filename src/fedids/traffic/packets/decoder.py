@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fedids.traffic.flows import ACK, ICMP6_REPLIES, ICMP_REPLIES, LAST_TIME
 from fedids.traffic.packets.frames import Frames, Integers, Mask, among, joined, runs, u8, u16
 from fedids.traffic.packets.ip import ICMP, ICMP6, TCP, UDP, Fragments, Headers, read_headers
-from fedids.traffic.packets.links import ARP, IPV4, IPV6, UNSUPPORTED, Payloads, payloads
+from fedids.traffic.packets.links import ARP, IPV4, IPV6, UNSUPPORTED, Macs, Payloads, payloads, read_macs
 from fedids.traffic.packets.tunnels import OVERHEAD, Tunnels
 
 _u8, _u16 = u8, u16
@@ -23,8 +23,8 @@ PACKET = np.dtype(
     [("time", "f8"), ("ip_bytes", "i8"), ("src", END), ("dst", END), ("protocol", "u1"), ("tcp_flags", "u1")],
     align=True,
 )
-ARP_FRAME = np.dtype([("time", "f8"), ("mac", "i8"), ("at", "i8")])
-"""The places of the sender's MAC and of a whole ARP message."""
+ARP_FRAME = np.dtype([("time", "f8"), ("mac", "u8"), ("at", "i8")])
+"""The sender's MAC, as in `Decoded`, and the place of a whole ARP message."""
 ARP_BYTES = 28
 TUNNELLED = np.dtype([("time", "f8"), ("addresses", "u1", (2, 16)), ("kind", "i8")])
 """The two ends of a tunnel that a frame came through, and its place in `tunnels.KINDS`."""
@@ -50,8 +50,9 @@ class Decoded:
     """IP packets, and where in `data` each one's transport header begins and the packet ends.
 
     `captured_end` comes before `end` where a snap length or a tunnel cut the packet. A later fragment has no transport
-    header, and its `transport` is its `end`. `mac` is the place of the sender's MAC, or `NO_MAC`. `identification` is
-    IP's, with a fragment's offset. `arp` and `tunnelled` have rows of their own, of `ARP_FRAME` and `TUNNELLED`.
+    header, and its `transport` is its `end`. `mac` is the sender's, in the first six bytes of a number, and 0 where
+    the link has none. `identification` is IP's, with a fragment's offset. `arp` and `tunnelled` have rows of their
+    own, of `ARP_FRAME` and `TUNNELLED`.
     """
 
     packets: Packets
@@ -59,7 +60,7 @@ class Decoded:
     transport: Integers
     captured_end: Integers
     end: Integers
-    mac: Integers
+    mac: Macs
     identification: Integers
     arp: NDArray[np.void]
     tunnelled: NDArray[np.void]
@@ -99,15 +100,16 @@ class Decoder:
             packets[name]["ip"].view("V16")[:] = headers.addresses[:, side].view("V16")
         packets["src"]["port"], packets["dst"]["port"] = ports >> 16, ports
         packets["tcp_flags"] = np.where(has_flags, u8(data, headers.transport + 13), ACK * (headers.protocol == TCP))
+        macs = read_macs(data, found.mac)
         decoded = Decoded(
             packets,
             data,
             transport=np.where(is_later, end, headers.transport),
             captured_end=captured_end,
             end=end,
-            mac=found.mac,
+            mac=macs,
             identification=headers.datagram << 16 | headers.fragment,
-            arp=_arp_frames(frames, found, has_time),
+            arp=_arp_frames(frames, found, macs, has_time),
             tunnelled=tunnelled,
         )
         return decoded if keep.all() else decoded.take(np.flatnonzero(keep))
@@ -151,9 +153,9 @@ def _ports(data: bytes, transport: Integers, protocol: Integers) -> Integers:
     return ports
 
 
-def _arp_frames(frames: Frames, found: Payloads, has_time: Mask) -> NDArray[np.void]:
+def _arp_frames(frames: Frames, found: Payloads, macs: Macs, has_time: Mask) -> NDArray[np.void]:
     rows = np.flatnonzero((found.ether_type == ARP) & has_time)
     rows = rows[found.at[rows] + ARP_BYTES <= found.captured_end[rows]]
     arp = np.empty(len(rows), ARP_FRAME)
-    arp["time"], arp["mac"], arp["at"] = frames.time[rows], found.mac[rows], found.at[rows]
+    arp["time"], arp["mac"], arp["at"] = frames.time[rows], macs[rows], found.at[rows]
     return arp

@@ -59,4 +59,6 @@ def among(values: Integers, *choices: int) -> Mask:
 
 def joined(parts: list[NDArray[np.void]]) -> NDArray[np.void]:
     """Concatenate records as plain bytes, which is many times faster than field by field."""
+    if len(parts) == 1:
+        return parts[0]
     return np.concatenate([part.view(np.uint8) for part in parts]).view(parts[0].dtype)

@@ -10,7 +10,7 @@ from fedids.traffic.packets.decoder import ARP_BYTES, Decoded
 from fedids.traffic.packets.dhcp import Binding, Dhcp
 from fedids.traffic.packets.frames import Integers, Octets, runs, u16
 from fedids.traffic.packets.ip import ICMP6
-from fedids.traffic.packets.links import NO_MAC
+from fedids.traffic.packets.links import Macs
 from fedids.traffic.packets.repeats import OnceAMinute, Times
 from fedids.traffic.packets.tunnels import KINDS
 from fedids.traffic.records import CLAIM_COLUMNS, NAME_COLUMNS, TUNNEL_COLUMNS, Records
@@ -40,11 +40,9 @@ class Hosts:
         )
 
     def _frames(self, decoded: Decoded) -> pl.DataFrame | None:
-        macs = runs(decoded.data, decoded.mac.clip(0), 8)
-        macs.view("<u8")[:, 0] &= np.where(decoded.mac == NO_MAC, np.uint64(0), np.uint64(2**48 - 1))
-        rows = self._senders.rows(decoded.packets["time"], macs, decoded.packets["src"]["ip"])
+        rows = self._senders.rows(decoded.packets["time"], decoded.mac, decoded.packets["src"]["ip"])
         first = decoded.packets.take(rows)
-        return _claims(first["time"], macs[rows, :6], first["src"]["ip"], "frame", first["dst"]["ip"])
+        return _claims(first["time"], _mac_octets(decoded.mac[rows]), first["src"]["ip"], "frame", first["dst"]["ip"])
 
     def _dns_names(self, decoded: Decoded) -> pl.DataFrame | None:
         found = dns.answers(decoded)
@@ -64,8 +62,8 @@ class Hosts:
 
 def _arp(decoded: Decoded) -> pl.DataFrame | None:
     """A reply that names another MAC than its sender's is how a poisoner restores its victims' tables, and no claim."""
-    arp = decoded.arp[decoded.arp["mac"] != NO_MAC]
-    macs, messages = runs(decoded.data, arp["mac"], 6), runs(decoded.data, arp["at"], ARP_BYTES)
+    arp = decoded.arp
+    macs, messages = _mac_octets(arp["mac"]), runs(decoded.data, arp["at"], ARP_BYTES)
     is_own_reply = (messages[:, 7] == _ARP_REPLY) & (messages[:, 8:14] == macs).all(axis=1)
     keep = (messages[:, 2:7] == _IPV4_OVER_ETHERNET).all(axis=1) & (is_own_reply | (messages[:, 7] == _ARP_REQUEST))
     ips, peers = pack_ipv4(messages[keep, 14:18]), pack_ipv4(messages[keep, 24:28])
@@ -78,8 +76,8 @@ def _advertisements(decoded: Decoded) -> pl.DataFrame | None:
     data, packets = decoded.data, decoded.packets
     rows = np.flatnonzero(packets["protocol"] == ICMP6)
     is_whole = decoded.transport[rows] + 24 <= decoded.captured_end[rows]
-    rows = rows[(packets["src"]["port"][rows] == _ADVERTISEMENT) & is_whole & (decoded.mac[rows] != NO_MAC)]
-    at, macs = decoded.transport[rows], runs(data, decoded.mac[rows], 6)
+    rows = rows[(packets["src"]["port"][rows] == _ADVERTISEMENT) & is_whole]
+    at, macs = decoded.transport[rows], _mac_octets(decoded.mac[rows])
     names_mac = (at + 32 <= decoded.captured_end[rows]) & (u16(data, at + 24) == _TARGET_MAC_OPTION)
     keep = ~names_mac | (runs(data, at + 26, 6) == macs).all(axis=1)
     sent = packets.take(rows[keep])
@@ -105,12 +103,16 @@ def _ips(bindings: list[Binding]) -> Octets:
     return pack_ipv4(_octets([binding.ip for binding in bindings], 4))
 
 
+def _mac_octets(macs: Macs) -> Octets:
+    return macs.copy().view(np.uint8).reshape(-1, 8)[:, :6]
+
+
 def _octets(values: list[bytes], length: int) -> Octets:
     return np.frombuffer(b"".join(values), np.uint8).reshape(-1, length)
 
 
 def _claims(times: Times, macs: Octets, ips: Octets, via: str | NDArray[np.str_], peers: Octets) -> pl.DataFrame | None:
-    """Nothing is claimed by a host that has no address yet, or with the zeros that stand for a MAC on loopback."""
+    """Nothing is claimed by a host that has no address yet, or on a link without MACs."""
     keep = macs.any(axis=1) & ips.any(axis=1) & (ips != _NO_IPV4).any(axis=1)
     if not keep.any():
         return None

@@ -4,13 +4,17 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fedids.traffic.packets.frames import Frames, Integers, among, u8, u16
+from fedids.traffic.packets.frames import Frames, Integers, among, runs, u8, u16
+
+Macs = NDArray[np.uint64]
 
 ETHERNET, RAW_IP = 1, 101
 IPV4, IPV6, ARP, BRIDGED, MPLS = 0x0800, 0x86DD, 0x0806, 0x6558, 0x8847
 """EtherTypes. `BRIDGED` says that a whole Ethernet frame follows."""
 NO_MAC = -1
+_MAC_MASK = np.frombuffer(b"\xff" * 6 + bytes(2), np.uint64)[0]
 
 
 class _Link(NamedTuple):
@@ -81,6 +85,13 @@ def payloads(frames: Frames) -> Payloads:
     found = Payloads(ether_type, at, offset + frames.captured, offset + frames.wire_length, mac)
     skip_tags(data, found)
     return found
+
+
+def read_macs(data: bytes, at: Integers) -> Macs:
+    """Each MAC in the first six bytes of a number, and 0 for `NO_MAC`."""
+    macs: Macs = runs(data, at.clip(0), 8).view(np.uint64)[:, 0] & _MAC_MASK
+    macs[at == NO_MAC] = 0
+    return macs
 
 
 def skip_tags(data: bytes, found: Payloads) -> None:

@@ -3,17 +3,24 @@
 from collections import Counter
 from dataclasses import replace
 
-from fedids.traffic.packets.decoder import Decoder, Frames, Packets, joined
+from fedids.traffic.packets.decoder import Decoder, Packets
+from fedids.traffic.packets.frames import Frames, joined
+from fedids.traffic.packets.hosts import Hosts
 from fedids.traffic.packets.meter import Meter
+from fedids.traffic.packets.repeats import Duplicates
 from fedids.traffic.records import Records
 
 
 class PacketReader:
-    """Reads one network's frames in order, across any number of files. `packets` counts the IP packets so far."""
+    """Reads one network's frames in order, across any number of files.
+
+    `packets` counts the IP packets so far, `duplicates` among them.
+    """
 
     def __init__(self, *, flows_only: bool = False) -> None:
         self.meter, self.packets, self.now = Meter(), 0, 0.0
         self._flows_only, self._decoder = flows_only, Decoder()
+        self._duplicates, self._hosts = Duplicates(), Hosts()
         self._unmetered: list[Packets] = []
         self._beside_flows: list[Records] = []
 
@@ -22,10 +29,22 @@ class PacketReader:
         """The frames that gave no packet, by cause."""
         return self._decoder.skipped
 
+    @property
+    def duplicates(self) -> int:
+        return self._duplicates.count
+
+    @property
+    def without_flags(self) -> int:
+        """The TCP packets that were cut off before their flags."""
+        return self._decoder.without_flags
+
     def add(self, frames: Frames) -> None:
-        decoded = self._decoder.decode(frames)
+        with_copies = self._decoder.decode(frames)
+        decoded = self._duplicates.drop(with_copies)
         self._unmetered.append(decoded.packets)
-        self.packets += len(decoded.packets)
+        if not self._flows_only:
+            self._beside_flows.append(self._hosts.read(decoded, with_copies))
+        self.packets += len(with_copies.packets)
         self.now = float(decoded.packets["time"][-1]) if len(decoded.packets) else self.now
 
     def take(self, now: float | None = None) -> Records:

@@ -1,6 +1,7 @@
 """Telling what was seen before: the copies that a mirror makes of a packet, and what is worth a record only once."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -8,7 +9,8 @@ from numpy.typing import NDArray
 
 from fedids.traffic.packets.decoder import ARP_BYTES, Decoded
 from fedids.traffic.packets.digests import Digests, digest, grouped
-from fedids.traffic.packets.frames import Integers, Octets, runs
+from fedids.traffic.packets.frames import Integers, Mask, Octets, runs
+from fedids.traffic.packets.links import Macs
 
 Times = NDArray[np.float64]
 
@@ -17,7 +19,10 @@ COPY_S = 0.005
 MOST_COPIES, FLOOD_GAP_S = 6, 0.02
 """More equal packets than a mirror makes, each this shortly after the last, are a flood, and all of them count."""
 
-_REMEMBERED = 1 << 15
+EVIDENCE_PACKETS = 1000
+"""How far back to look for whether the link makes copies."""
+
+_REMEMBERED = 1 << 14
 _HEADER_BYTES, _COMPARED_BYTES = 20, 256
 
 
@@ -33,10 +38,12 @@ class Duplicates:
         self._packets, self._arp = _Recent(), _Recent()
 
     def drop(self, decoded: Decoded) -> Decoded:
-        data, arp = decoded.data, decoded.arp
-        senders = _leading(data, arp["mac"].clip(0), np.where(arp["mac"] < 0, 0, 6), 8)
-        arp_rows = self._arp.distinct(digest(senders, runs(data, arp["at"], ARP_BYTES)), arp["time"])
-        rows = self._packets.distinct(_packet_digests(decoded), decoded.packets["time"])
+        arp, is_numbered = decoded.arp, decoded.identification != 0
+        digests = digest(arp["mac"], runs(decoded.data, arp["at"], ARP_BYTES))
+        arp_rows = self._arp.distinct(_Seen(digests, arp["time"], arp["mac"], np.zeros(len(arp), bool)))
+        rows = self._packets.distinct(
+            _Seen(_packet_digests(decoded), decoded.packets["time"], decoded.mac, is_numbered)
+        )
         if arp_rows is not None:
             decoded = replace(decoded, arp=arp.take(arp_rows))
         if rows is None:
@@ -68,17 +75,23 @@ def _leading(data: bytes, at: Integers, length: Integers, width: int) -> Octets:
     return found
 
 
+class _Seen(NamedTuple):
+    digests: Digests
+    times: Times
+    macs: Macs
+    is_numbered: Mask
+
+
 class _Recent:
     def __init__(self) -> None:
-        self._digests, self._times = np.zeros(0, np.uint64), np.zeros(0)
+        self._seen = _Seen(np.zeros(0, np.uint64), np.zeros(0), np.zeros(0, np.uint64), np.zeros(0, bool))
 
-    def distinct(self, new_digests: Digests, new_times: Times) -> Integers | None:
+    def distinct(self, new: _Seen) -> Integers | None:
         """The rows that count, or None for all. A row that shows a flood comes again for each one taken for a copy."""
-        if not len(new_digests):
+        if not len(new.digests):
             return None
-        known = len(self._digests)
-        digests, times = np.concatenate([self._digests, new_digests]), np.concatenate([self._times, new_times])
-        self._digests, self._times = digests[-_REMEMBERED:], times[-_REMEMBERED:]
+        known, seen = len(self._seen.digests), _Seen._make(map(np.concatenate, zip(self._seen, new, strict=True)))
+        self._seen, digests, times = _Seen._make(column[-_REMEMBERED:] for column in seen), seen.digests, seen.times
         order, is_first = grouped(digests)
         repeats = np.flatnonzero(~is_first)
         row, previous = order[repeats], order[repeats - 1]
@@ -90,11 +103,22 @@ class _Recent:
         places = np.arange(len(row))
         first = np.maximum.accumulate(np.where(previous != np.roll(row, 1), places, 0))
         earlier = places - first + 1
-        is_copy = is_soon & (earlier < MOST_COPIES)
+        is_copy = _are_copies(seen, row, previous, is_soon & (earlier < MOST_COPIES))
         copies = np.append(0, is_copy.cumsum())
         weights = np.ones(len(digests), np.int64)
         weights[row] = np.where(earlier == MOST_COPIES, 1 + copies[places] - copies[first], ~is_copy)
-        return np.repeat(np.arange(len(new_digests)), weights[known:]) if (weights[known:] != 1).any() else None
+        return np.repeat(np.arange(len(new.digests)), weights[known:]) if (weights[known:] != 1).any() else None
+
+
+def _are_copies(seen: _Seen, row: Integers, previous: Integers, is_suspect: Mask) -> Mask:
+    """A host gives each packet a new IP identification, if it gives any. Without one, it may just have sent the same
+    thing twice, and is believed if its link has lately carried numbered packets and copied none."""
+    is_proven = is_suspect & (seen.is_numbered[row] | (seen.macs[row] != seen.macs[previous]))
+
+    def lately(rows: Integers) -> Mask:
+        return np.asarray(np.searchsorted(rows, row, "right") > np.searchsorted(rows, row - EVIDENCE_PACKETS))
+
+    return is_suspect & (lately(np.sort(row[is_proven])) | ~lately(np.flatnonzero(seen.is_numbered)))
 
 
 class OnceAMinute:

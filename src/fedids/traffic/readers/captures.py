@@ -10,6 +10,7 @@ from fedids.errors import FedidsError
 from fedids.traffic.packets.chain import record_starts
 from fedids.traffic.packets.frames import Frames, Integers, among, runs
 from fedids.traffic.packets.links import LINK_TYPES
+from fedids.traffic.readers.other_captures import OTHER_LINKS, conversion, other_format
 
 _PCAP_MAGIC = {
     struct.pack(f"{order}I", magic): (order, ticks_per_s)
@@ -21,18 +22,6 @@ _SECTION = b"\n\r\r\n"
 _SECTION_ORDER = {b"\x4d\x3c\x2b\x1a": "<", b"\x1a\x2b\x3c\x4d": ">"}
 _INTERFACE, _OLD_PACKET, _SIMPLE_PACKET, _PACKET = 1, 2, 3, 6
 _LONGEST_RECORD = 1 << 24
-_OTHER_LINKS = {
-    9: "PPP",
-    105: "802.11",
-    127: "802.11 radiotap",
-    187: "Bluetooth HCI",
-    195: "802.15.4",
-    201: "Bluetooth HCI",
-    220: "USB",
-    227: "SocketCAN",
-    239: "NFLOG",
-    249: "USB",
-}
 
 
 class _Interface(NamedTuple):
@@ -42,6 +31,11 @@ class _Interface(NamedTuple):
 
 
 def is_capture(head: bytes) -> bool:
+    """Also true for a capture in some other format, which `CaptureParser` refuses by name."""
+    return _is_readable(head) or other_format(head) is not None
+
+
+def _is_readable(head: bytes) -> bool:
     return head[:4] in _PCAP_MAGIC or (head[:4] == _SECTION and head[8:12] in _SECTION_ORDER)
 
 
@@ -63,10 +57,12 @@ class CaptureParser:
         self._at = 0
 
     def parse(self, block: bytes) -> list[Frames]:
-        """The frames that `block` completes. Fails if none of the capture's link types is supported."""
+        """The frames that `block` completes. Fails on another format, or if none of the link types is supported."""
         data, found = self.unread + block, []
         if self._is_pcapng is None and len(data) >= 4:
             self._is_pcapng = data[:4] == _SECTION
+            if not _is_readable(data) and (other := other_format(data)):
+                raise FedidsError(f"{self._name} is a capture in the format of {other}. {conversion(other)}")
         self._at, before = 0, -1
         while not self.damaged and self._at != before:
             before = self._at
@@ -81,7 +77,7 @@ class CaptureParser:
         if not any(interface.link_type in LINK_TYPES for interface in self._interfaces):
             number = self._interfaces[0].link_type
             raise FedidsError(
-                f"{self._name} has link type {number} ({_OTHER_LINKS.get(number, 'unknown')}), which is not supported. "
+                f"{self._name} has link type {number} ({OTHER_LINKS.get(number, 'unknown')}), which is not supported. "
                 "Capture on an Ethernet, Linux cooked, raw IP or loopback interface."
             )
 

@@ -47,6 +47,7 @@ def _flows(lines: pl.Series, log: Log) -> Records:
         dst_ip="dest_ip",
         src_port=pl.coalesce("icmp_type", "src_port", pl.lit("0")),
         dst_port=pl.when(is_icmp).then(opposite).otherwise("dest_port").fill_null("0"),
+        src_bits=pl.col("tcp_flags_ts").str.to_integer(base=16, strict=False),
         **_sent(events, "src", "toserver", "tcp_flags_ts"),
         **_sent(events, "dst", "toclient", "tcp_flags_tc"),
     )

@@ -8,6 +8,7 @@ from fedids.errors import FedidsError
 from fedids.tables.cells import by_spelling
 from fedids.tables.labels import flow_label
 from fedids.traffic.addresses import respell
+from fedids.traffic.direction import EVIDENCE, oriented
 from fedids.traffic.flows import FLOW_COLUMNS, LAST_TIME
 from fedids.traffic.readers.formats import CsvFormat, Log
 from fedids.traffic.records import Records
@@ -26,11 +27,14 @@ _PROTOCOLS |= dict.fromkeys(("icmp", "1", "icmp6", "ipv6-icmp", "icmpv6", "58"),
 def to_flows(fields: pl.DataFrame, log: Log) -> Records:
     """Convert the `NEEDED` fields and any others of the flow table. Times and numbers may be text or not.
 
-    Rows that make no sense are left out, and counted by cause. Fails on TCP if there are no fields for flags.
+    Rows that make no sense are left out, and counted by cause. Fails on TCP if there are no fields for flags. With a
+    field among `EVIDENCE`, even an empty one, the client is made the source.
     """
     absent = [name for name in FLOW_COLUMNS if name not in fields.columns]
     fields = fields.with_columns(pl.lit("").alias(name) for name in absent)
+    evidence = [name for name in EVIDENCE if name in fields.columns]
     flows = fields.select(
+        *evidence,
         *(by_spelling(fields[name], lambda text: respell(text.str.strip_chars())) for name in ("src_ip", "dst_ip")),
         *(numbers(fields[name]) for name in (*PORTS, *COUNTS)),
         *(by_spelling(fields[name], _flags) for name in _FLAGS),
@@ -57,7 +61,8 @@ def to_flows(fields: pl.DataFrame, log: Log) -> Records:
     if set(_FLAGS) & set(absent) and "tcp" in flows["protocol"]:
         raise no_states(log)
     flags = (pl.when(pl.col("protocol") == "tcp").then(name).otherwise(pl.lit("")).alias(name) for name in _FLAGS)
-    return Records(flows.with_columns(flags).select(FLOW_COLUMNS.names()).cast(FLOW_COLUMNS))
+    table = flows.with_columns(flags).select(FLOW_COLUMNS.names()).cast(FLOW_COLUMNS)
+    return Records(oriented(table, **flows.select(evidence).to_dict()) if evidence else table)
 
 
 FLOW_CSV = CsvFormat({name: name for name in FLOW_COLUMNS}, ("src_ip_bytes", *NEEDED), NEEDED, to_flows)

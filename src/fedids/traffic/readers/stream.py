@@ -2,13 +2,14 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator, Set, Sized
 from io import BufferedReader
 from itertools import chain
 from typing import TypeVar
 
 from fedids.errors import FedidsError
-from fedids.traffic.packets.decoder import Frames
+from fedids.traffic.packets.decoder import HARMLESS
+from fedids.traffic.packets.frames import Frames
 from fedids.traffic.packets.reader import PacketReader
 from fedids.traffic.readers.captures import CaptureParser
 from fedids.traffic.readers.logs import LogParser
@@ -27,6 +28,7 @@ class NoFlowsError(FedidsError):
 def capture_records(stream: BufferedReader, name: str, reader: PacketReader) -> Iterator[Records]:
     """Feed a capture to `reader`. Flows still open at its end stay there, for the next file or for `flush`."""
     parser, first, taken, skipped_before = CaptureParser(name), reader.packets, reader.packets, reader.skipped.copy()
+    duplicates, without_flags = reader.duplicates, reader.without_flags
     for frames in _frames(stream, name, parser):
         reader.add(frames)
         if reader.packets - taken >= _BATCH_PACKETS:
@@ -37,7 +39,19 @@ def capture_records(stream: BufferedReader, name: str, reader: PacketReader) -> 
     if parser.damaged or parser.unread:
         problem = "damaged" if parser.damaged else "cut off"
         _log.warning(f"{name} is {problem} after {count + skipped.total():,} whole packets; those were read.")
-    _account(name, "packets", count, skipped, harmless="not IP")
+    _account(name, "packets", count, skipped, harmless=HARMLESS)
+    if (duplicates := reader.duplicates - duplicates) > 0:
+        _log.info(f"{name}: {duplicates:,} of {count:,} packets are duplicates, as from a mirror, and do not count.")
+    if without_flags := reader.without_flags - without_flags:
+        _log.warning(
+            f"{name}: {without_flags:,} TCP packets are cut off before their flags, so handshakes, refusals and scans "
+            "among them are not seen. Capture with a longer snap length."
+        )
+    if parser.untimed:
+        _log.warning(
+            f"{name}: {parser.untimed:,} packets were saved without a time, so durations and rates among them are "
+            "wrong. Capture with a tool that stamps every packet."
+        )
 
 
 def log_records(stream: BufferedReader, name: str, *, flows_only: bool = False) -> Iterator[Records]:
@@ -54,7 +68,7 @@ def log_records(stream: BufferedReader, name: str, *, flows_only: bool = False) 
             f"{name} holds EVE events but no flow events. Add `- flow` to eve-log's types in suricata.yaml."
         )
     other = "of other kinds"
-    _account(name, "lines", count, parser.skipped + Counter({other: parser.other_events}), harmless=other)
+    _account(name, "lines", count, parser.skipped + Counter({other: parser.other_events}), harmless={other})
 
 
 def _frames(stream: BufferedReader, name: str, parser: CaptureParser) -> Iterator[Frames]:
@@ -89,9 +103,9 @@ def _reads(stream: BufferedReader, name: str) -> Iterator[bytes]:
         _log.warning(f"{name} is a packed file that is cut off; it was read up to the cut.")
 
 
-def _account(name: str, what: str, used: int, skipped: Counter[str], harmless: str) -> None:
+def _account(name: str, what: str, used: int, skipped: Counter[str], harmless: Set[str]) -> None:
     causes = ", ".join(f"{count:,} {cause}" for cause, count in skipped.most_common())
-    is_harmless = skipped.keys() <= {harmless}
+    is_harmless = skipped.keys() <= harmless
     if not used and not is_harmless:
         raise NoFlowsError(f"None of the {what} in {name} can be used: {causes}.")
     if skipped:

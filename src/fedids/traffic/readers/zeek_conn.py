@@ -32,6 +32,7 @@ def _read_fields(fields: pl.DataFrame, log: Log) -> Records:
     if {"history", "conn_state"} & set(fields.columns):
         history = _history(fields)
         fields = fields.with_columns(
+            history=history,
             src_flags=by_spelling(history, partial(_flags, others="[^A-Z]")),
             dst_flags=by_spelling(history, partial(_flags, others="[^a-z]")),
         )
