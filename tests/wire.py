@@ -6,10 +6,15 @@ from ipaddress import ip_address
 import polars as pl
 
 from fedids.traffic.flows import FLOW_COLUMNS
+from fedids.traffic.order import EventOrder
+from fedids.traffic.packets.reader import PacketReader
+from fedids.traffic.readers.captures import CaptureParser
+from fedids.traffic.records import Records
 
 CLIENT, SERVER = "192.0.2.1", "198.51.100.2"
 T0 = 1_700_000_000
-_FLAG_BITS = {"F": 1, "S": 2, "R": 4, "P": 8, "A": 16}
+MAC, OTHER_MAC = "00:00:5e:00:53:01", "00:00:5e:00:53:02"
+_FLAG_BITS = {"F": 1, "S": 2, "R": 4, "P": 8, "A": 16, "U": 32}
 
 
 def ip(src, dst, protocol, body, *, datagram=0, fragment=0):
@@ -75,3 +80,39 @@ def flow_table(*changes):
     values = (0, CLIENT, 40000, SERVER, 123, "udp", 0.5, 1, 1, 76, 76, "", "", False, None)
     usual = dict(zip(FLOW_COLUMNS, values, strict=True))
     return pl.DataFrame([usual | change for change in changes], FLOW_COLUMNS).with_columns(pl.col("start") + T0)
+
+
+def mac(text):
+    return bytes.fromhex(text.replace(":", ""))
+
+
+def frame(payload, kind=None, *, sender=MAC):
+    """An Ethernet frame of an IP packet, or of anything given its EtherType."""
+    return b"\xff" * 6 + mac(sender) + (struct.pack(">H", kind) if kind else ether_type(payload)) + payload
+
+
+def arp(operation, own, peer, *, sender=MAC, named=None):
+    """The frame of a request (1) or a reply (2), which gives `named` as the MAC of `own`."""
+    addresses = mac(named or sender) + ip_address(own).packed + bytes(6) + ip_address(peer).packed
+    return frame(struct.pack(">HHBBH", 1, 0x0800, 6, 4, operation) + addresses, 0x0806, sender=sender)
+
+
+def datagram(body, ports, *, src=CLIENT, dst=SERVER, **fields):
+    """UDP with this payload."""
+    return ip(src, dst, 17, struct.pack(">HHH2x", *ports, 8 + len(body)) + body, **fields)
+
+
+def numbered(packet, number):
+    """An IPv4 packet with this identification."""
+    return packet[:4] + struct.pack(">H", number) + packet[6:]
+
+
+def records(timed_frames, *, batch=10**6, link=1, snap=65535):
+    """What a new `PacketReader` makes of the frames when it gets them so many at a time, and the reader."""
+    reader, timed, parts = PacketReader(), list(timed_frames), []
+    for at in range(0, len(timed), batch):
+        for frames in CaptureParser("capture").parse(pcap(timed[at : at + batch], link=link, snap=snap)):
+            reader.add(frames)
+        parts.append(reader.take())
+    order = EventOrder()
+    return Records.concat([order.push(Records.concat([*parts, reader.flush()])), order.flush()]), reader
