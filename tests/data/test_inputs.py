@@ -103,7 +103,8 @@ def test_one_network_from_three_sources(real_data):
         )
         for name in ("pcap-benign/philips-hue.pcap", "zeek/philips-hue.conn.log.gz", "suricata/philips-hue.eve.json.gz")
     )
-    assert capture["packets"].sum() == eve["packets"].sum() == 7098
+    # Only the capture shows that eight packets, three of them UDP, are duplicates.
+    assert capture["packets"].sum() + 8 == eve["packets"].sum() == 7098
     assert 0 <= eve["size"].sum() / capture["size"].sum() - 1 < 0.005
 
     # Zeek counted nothing from one host, whose checksums were wrong, and dropped some TCP packets for that reason.
@@ -115,4 +116,7 @@ def test_one_network_from_three_sources(real_data):
         keys = "src_ip", "src_port", "dst_ip", "dst_port"
         return sound.group_by(keys).agg(pl.col("packets", "size").sum(), (~pl.col("continued")).sum()).sort(keys)
 
-    assert totals(capture).equals(totals(zeek))
+    ours, theirs = totals(capture), totals(zeek)
+    assert ours.drop("packets", "size").equals(theirs.drop("packets", "size"))
+    excess = (theirs["packets", "size"] - ours["packets", "size"]).rows()
+    assert sorted(row for row in excess if any(row)) == [(1, 68), (1, 68), (1, 96)]

@@ -130,7 +130,7 @@ def test_a_flow_csv_keeps_its_directions(tmp_path):
 
 @pytest.mark.parametrize(("flags", "is_scan"), [("S", True), ("FPU", True), ("R", False), ("PA", False)])
 def test_probes_from_a_servers_port_are_a_scan_and_its_late_packets_are_not(flags, is_scan):
-    flows = records(((port / 100, tcp(flags, ports=(102, 50000 + port))) for port in range(500)), link=101)[0].flows
+    flows = records(((port, tcp(flags, ports=(102, 50000 + port))) for port in range(500)), link=101)[0].flows
     assert flows.select(is_answer()).to_series().to_list() == [not is_scan] * 500
     assert burst_hosts(Windows().add(flows)).unique().to_list() == [FIRST if is_scan else None]
 

@@ -15,7 +15,7 @@ from fedids.features.sets import FeatureSet
 from fedids.features.windows import WINDOWS_S, Windows
 from fedids.tables.cells import labels_in
 from fedids.text import listed
-from fedids.traffic.flows import as_sent, due_ms, is_failed
+from fedids.traffic.flows import as_sent, due_ms, is_answer, is_failed
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,9 @@ _STEADY_MINUTES = 30
 
 def burst_hosts(flows: pl.DataFrame) -> pl.Series:
     """For each failed flow of a burst, from its very first, the scanner or the flooded host; null for other flows."""
-    flows = as_sent(flows).with_columns(is_scan=is_scanning(_SCAN_TARGETS), failed=is_failed(), time_s=due_ms() // 1000)
+    flows = as_sent(flows.with_columns(is_answer=is_answer())).with_columns(
+        is_scan=is_scanning(_SCAN_TARGETS) & ~pl.col("is_answer"), failed=is_failed(), time_s=due_ms() // 1000
+    )
     flows = flows.select("src_ip", "dst_ip", "protocol", "dst_failed_1m", "is_scan", "failed", "time_s")
     flows = flows.with_row_index("row").sort("time_s")
     # A host that gets unanswered flows all day long is a broadcast address or a collector of logs.
