@@ -11,10 +11,18 @@ from fedids.traffic.packets.decoder import TCP, UDP, Decoded, Integers, runs
 from fedids.traffic.protocols import PROTOCOLS
 from fedids.traffic.protocols.framing import Found
 from fedids.traffic.protocols.protocol import Messages, Protocol
-from fedids.traffic.protocols.reassembly import SEGMENT, STREAM_BITS, Reassembler, Segments, read_datagrams
+from fedids.traffic.protocols.reassembly import (
+    SEGMENT,
+    STREAM_BITS,
+    Reassembler,
+    Segments,
+    read_datagrams,
+    stable_order,
+)
 from fedids.traffic.records import COMMAND_COLUMNS
 from fedids.traffic.services import SERVER_PORTS
 
+_NO_COMMANDS = COMMAND_COLUMNS.to_frame()
 _PROTOCOLS = tuple(PROTOCOLS.values())
 _READERS = [(protocol, transport) for protocol in _PROTOCOLS for transport in protocol.transports]
 _TO_PORT, _FROM_PORT = np.zeros((2, 3 << 16), np.uint8)
@@ -37,8 +45,8 @@ class CommandDecoder:
         self._messages: Counter[str] = Counter()
 
     def decode(self, decoded: Decoded) -> pl.DataFrame:
-        """The requests that these packets complete, as `COMMAND_COLUMNS`, by time."""
-        packets, parts = decoded.packets, [COMMAND_COLUMNS.to_frame()]
+        """The requests that these packets complete, as `COMMAND_COLUMNS`."""
+        packets, parts = decoded.packets, []
         # The destination's port decides, so that no choice of source port hides a request.
         transport = _TRANSPORT.take(packets["protocol"])
         number = _TO_PORT.take(transport + packets["dst"]["port"])
@@ -46,8 +54,7 @@ class CommandDecoder:
         for own, reader in enumerate(_READERS[: number.max(initial=0)], start=1):
             if len(rows := np.flatnonzero(number == own)):
                 parts += self._read(*reader, decoded, rows)
-        commands = pl.concat(parts)
-        return commands if commands["time"].is_sorted() else commands.sort("time", maintain_order=True)
+        return pl.concat(parts).sort("time", maintain_order=True) if len(parts) > 1 else (*parts, _NO_COMMANDS)[0]
 
     def note(self) -> str | None:
         """What could not be seen so far, if anything."""
@@ -102,12 +109,16 @@ def _segments(decoded: Decoded, rows: Integers, transport: int) -> Segments:
 
 def _commands(protocol: Protocol, segments: Segments, found: Found) -> list[pl.DataFrame]:
     ports = segments["ends"]["port"]
-    src_port, dst_port = (ports[:, side][found.row].astype(np.int64) for side in (0, 1))
+    src_port, dst_port = (ports[:, side].astype(np.int64)[found.row] for side in (0, 1))
     at, function, subfunction = protocol.requests(Messages(found.data, found.at, found.seen_end, src_port, dst_port))
     if not len(at):
         return []
-    message = np.searchsorted(found.at, at, "right") - 1
-    order = np.argsort(found.row[message] << 32 | at)
+    message = np.arange(len(at))
+    if not np.array_equal(at, found.at):
+        order = np.argsort(at, kind="stable")
+        function, subfunction = function[order], subfunction[order]
+        message = np.searchsorted(found.at, at[order], "right") - 1
+    order = stable_order(found.row[message])
     message, function, subfunction = message[order], function[order], subfunction[order]
 
     # The messages lie stream by stream, so the addresses are spelt once for each.
@@ -120,8 +131,8 @@ def _commands(protocol: Protocol, segments: Segments, found: Found) -> list[pl.D
         src_port[is_pulled], dst_port[is_pulled] = dst_port[is_pulled], src_port[is_pulled]
         source += is_pulled
     columns = (
-        *(segments["time"][found.row[message]], addresses.gather(source), src_port, addresses.gather(source ^ 1)),
-        *(dst_port, pl.repeat(protocol.name, len(at), eager=True), function),
+        *(segments["time"][found.row[message]], addresses[source], src_port, addresses[source ^ 1]),
+        *(dst_port, pl.Series([protocol.name]).new_from_index(0, len(at)), function),
         protocol.operations(function, subfunction),
     )
     return [pl.DataFrame(dict(zip(COMMAND_COLUMNS, columns, strict=True)), COMMAND_COLUMNS)]

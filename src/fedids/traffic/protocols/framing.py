@@ -10,9 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from fedids.traffic.packets.decoder import Integers
+from fedids.traffic.packets.decoder import Integers, runs
 from fedids.traffic.packets.meter import _follow
 from fedids.traffic.protocols.protocol import Mask, Octets, Protocol
+
+_BLOCK = 32
 
 
 class Pieces(NamedTuple):
@@ -49,20 +51,34 @@ def spread(first: Integers, count: Integers) -> Integers:
     return places
 
 
+def gather(buffer: bytes, offset: Integers, size: Integers, spare: int = 0) -> Octets:
+    """The `size` bytes from each `offset`, one after another, and then `spare` bytes of nonsense."""
+    # Whole blocks are copied in order, so what one writes beyond its piece is overwritten by the next piece.
+    total, blocks = int(size.sum()), -(-size // _BLOCK)
+    source, target = offset, size.cumsum() - size
+    if (blocks != 1).any():
+        within = spread(np.zeros_like(blocks), blocks) * _BLOCK
+        source, target = np.repeat(source, blocks) + within, np.repeat(target, blocks) + within
+    data = np.zeros(total + _BLOCK + spare, np.uint8)
+    copied = runs(buffer.ljust(source.max(initial=0) + _BLOCK), source, _BLOCK).view(f"V{_BLOCK}")[:, 0]
+    np.ndarray(total + 1, copied.dtype, data, strides=(1,))[target] = copied
+    return data[: total + spare]
+
+
 def find_messages(protocol: Protocol, pieces: Pieces, buffer: bytes) -> Found:
     """The messages of which all is there that the protocol needs, or all that ever will be."""
     size = pieces.end - pieces.start
     piece_end = size.cumsum()
-    data = np.frombuffer(buffer, np.uint8).take(spread(pieces.offset, size))
-    data = np.append(data, np.zeros(protocol.header_bytes, np.uint8))
+    data = gather(buffer, pieces.offset, size, spare=protocol.header_bytes)
     lasts = np.flatnonzero(np.append(pieces.start[1:], -1)[: len(size)] != pieces.end)
     stretch_last = np.repeat(lasts, np.diff(lasts, prepend=-1))
 
     lengths = protocol.lengths(sliding_window_view(data, protocol.header_bytes))[:-1]
     at = np.flatnonzero(lengths != 0)
     piece_of = np.repeat(np.arange(len(size), dtype=np.int32), size)
-    at = at[at + protocol.header_bytes <= piece_end[stretch_last].take(piece_of[at])]
-    piece = piece_of[at].astype(np.int64)
+    piece = piece_of.take(at).astype(np.int64)
+    has_header = np.flatnonzero(at + protocol.header_bytes <= piece_end[stretch_last][piece])
+    at, piece = at[has_header], piece[has_header]
     start = at + (pieces.end - piece_end)[piece]
     end = start + lengths[at]
     chosen = _chain(start, end, may_resume=start == pieces.start[piece])
@@ -79,7 +95,9 @@ def _chain(start: Integers, end: Integers, may_resume: Mask) -> Integers:
     """Which of the possible messages are real."""
     resumes = np.append(np.flatnonzero(may_resume), len(start))
     next_resume = np.repeat(resumes, np.diff(resumes, prepend=-1))
-    after = np.searchsorted(start, end)
+    after = np.arange(1, len(start) + 1)
+    overlapping = np.flatnonzero(start[1:] < end[:-1])
+    after[overlapping] = np.searchsorted(start, end[overlapping])
     after = np.where(start.take(after, mode="clip") == end, after, next_resume[after])
     # Most lookalikes have nothing that leads to them, and each would cost the walk a step.
     is_reached = np.append(may_resume, False)

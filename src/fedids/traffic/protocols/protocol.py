@@ -97,7 +97,7 @@ class Protocol:
         key = function[rows] << 32 | subfunction[rows]
         place = np.searchsorted(keys[:-1], key)
         found[rows] = np.where(keys[place] == key, special[place], found[rows])
-        return pl.Series(_OPERATIONS).gather(found)
+        return pl.Series(_OPERATIONS)[found]
 
     @cached_property
     def _tables(self) -> tuple[NDArray[np.uint32], Integers, NDArray[np.uint32]]:

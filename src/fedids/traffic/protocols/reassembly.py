@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fedids.traffic.flows import TCP_IDLE_S
 from fedids.traffic.packets.decoder import END, Integers, joined
-from fedids.traffic.protocols.framing import Found, Pieces, find_messages, spread
+from fedids.traffic.protocols.framing import Found, Pieces, find_messages, gather, spread
 from fedids.traffic.protocols.protocol import Mask, Protocol
 
 Segments = NDArray[np.void]
@@ -90,7 +90,7 @@ class Reassembler:
         kept["is_syn"], kept["is_final"], kept["is_read"] = False, False, is_read[rows]
         kept["sequence"], kept["length"] = start[rows] & 0xFFFFFFFF, (end - start)[rows]
         kept["offset"] = held_bytes.cumsum() - held_bytes
-        self.kept, self.held = kept, np.frombuffer(data, np.uint8).take(spread(offset[rows], held_bytes)).tobytes()
+        self.kept, self.held = kept, gather(data, offset[rows], held_bytes).tobytes()
 
 
 def read_datagrams(protocol: Protocol, datagrams: Segments, data: bytes) -> Found:
@@ -103,12 +103,17 @@ def read_datagrams(protocol: Protocol, datagrams: Segments, data: bytes) -> Foun
     return find_messages(protocol, Pieces._make(field[used] for field in pieces), data)
 
 
+def stable_order(keys: Integers) -> Integers:
+    """As a stable argsort, and much faster, for keys that leave room in 64 bits for their places."""
+    bits = len(keys).bit_length()
+    return np.sort(keys << bits | np.arange(len(keys))) & (1 << bits) - 1
+
+
 def _by_ends(segments: Segments) -> tuple[Integers, Mask]:
     """An order that brings together what one end sent to another, as it arrived, and the first of each such group."""
     words = segments.view(np.uint32).reshape(len(segments), -1)[:, : len(_HASH_FACTORS)]
     hashes = np.einsum("ij,j->i", words, _HASH_FACTORS).view(np.int64)
-    row_mask = (1 << len(segments).bit_length()) - 1
-    order = np.sort(hashes & ~row_mask | np.arange(len(segments))) & row_mask
+    order = stable_order(hashes >> len(segments).bit_length())
     return order, np.append(True, np.diff(hashes[order]) != 0)
 
 
@@ -128,7 +133,7 @@ def _first_arrived(start: Integers, end: Integers, is_read: Mask) -> tuple[Integ
 
 
 def _union(start: Integers, end: Integers) -> tuple[Integers, Integers]:
-    start, end = np.sort(start), np.sort(end)
+    start, end = np.sort(start, kind="stable"), np.sort(end, kind="stable")
     gaps = np.flatnonzero(start[1:] > end[:-1])
     return np.append(start[:1], start[gaps + 1]), np.append(end[gaps], end[-1:])
 
