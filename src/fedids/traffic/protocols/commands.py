@@ -20,7 +20,6 @@ from fedids.traffic.protocols.reassembly import (
     stable_order,
 )
 from fedids.traffic.records import COMMAND_COLUMNS
-from fedids.traffic.services import SERVER_PORTS
 
 _NO_COMMANDS = COMMAND_COLUMNS.to_frame()
 _PROTOCOLS = tuple(PROTOCOLS.values())
@@ -32,7 +31,7 @@ _TRANSPORT[[TCP, UDP]] = 1 << 16, 2 << 16
 for _number, (_protocol, _transport) in enumerate(_READERS, start=1):
     _TO_PORT[_TRANSPORT[_transport] + _protocol.ports] = _number
     _FROM_PORT[_TRANSPORT[_transport] + _protocol.ports] = _number * _protocol.either_end_asks
-_IS_OTHER_SERVICE = np.isin(np.arange(1 << 16), SERVER_PORTS) & ~_TO_PORT.reshape(3, -1).any(axis=0)
+_IS_OTHER_SERVICE = (np.arange(1 << 16) < 1024) & ~_TO_PORT.reshape(3, -1).any(axis=0)
 
 
 class CommandDecoder:
