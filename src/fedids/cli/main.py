@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from fedids.cli import calibrate, compare, contracts, data, demo, detect, evaluate, fleet, flows, train
+from fedids.cli import calibrate, commands, compare, contracts, data, demo, detect, evaluate, fleet, flows, train
 from fedids.cli.console import stderr
 from fedids.errors import FedidsError
 from fedids.text import printable
@@ -39,6 +39,7 @@ for command in (
     detect.detect,
     calibrate.calibrate,
     flows.flows,
+    commands.commands,
     compare.compare,
     contracts.contracts,
 ):

@@ -106,6 +106,8 @@ def _in_order(batches: Iterable[Records], reader: PacketReader, path: Path) -> I
     rest = Records.concat([order.push(reader.flush()), order.flush()])
     if evictions := reader.meter.evictions:
         _log.info(f"{_name(path)}: {evictions:,} flows were ended early, because too many were open at once.")
+    if unseen := reader.commands.note():
+        _log.info(f"{_name(path)}: {unseen}")
     if rest.height:
         yield from in_batches(rest, _BATCH_ROWS)
     elif is_empty:

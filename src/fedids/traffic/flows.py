@@ -117,5 +117,9 @@ def due_ms() -> pl.Expr:
 
 def for_print(flows: pl.DataFrame) -> pl.DataFrame:
     """The same table with `start` in ISO 8601, UTC, and empty cells for no flags."""
-    start = (pl.col("start") * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us"))
-    return flows.with_columns(start.dt.strftime("%Y-%m-%dT%H:%M:%S%.6fZ"), pl.col("^.*_flags$").replace("", None))
+    return flows.with_columns(iso_time("start"), pl.col("^.*_flags$").replace("", None))
+
+
+def iso_time(column: str) -> pl.Expr:
+    """Epoch seconds in ISO 8601, UTC."""
+    return (pl.col(column) * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us")).dt.strftime("%Y-%m-%dT%H:%M:%S%.6fZ")

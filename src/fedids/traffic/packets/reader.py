@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from fedids.traffic.packets.decoder import Decoder, Frames, Packets, joined
 from fedids.traffic.packets.meter import Meter
+from fedids.traffic.protocols.commands import CommandDecoder
 from fedids.traffic.records import Records
 
 
@@ -14,6 +15,7 @@ class PacketReader:
     def __init__(self, *, flows_only: bool = False) -> None:
         self.meter, self.packets, self.now = Meter(), 0, 0.0
         self._flows_only, self._decoder = flows_only, Decoder()
+        self.commands = CommandDecoder()
         self._unmetered: list[Packets] = []
         self._beside_flows: list[Records] = []
 
@@ -25,6 +27,8 @@ class PacketReader:
     def add(self, frames: Frames) -> None:
         decoded = self._decoder.decode(frames)
         self._unmetered.append(decoded.packets)
+        if not self._flows_only:
+            self._beside_flows.append(Records(commands=self.commands.decode(decoded)))
         self.packets += len(decoded.packets)
         self.now = float(decoded.packets["time"][-1]) if len(decoded.packets) else self.now
 

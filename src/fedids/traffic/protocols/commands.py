@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from fedids.traffic.addresses import spell
-from fedids.traffic.flows import SYN
+from fedids.traffic.flows import SYN, iso_time
 from fedids.traffic.packets.decoder import TCP, UDP, Decoded, Integers, runs
-from fedids.traffic.protocols import PROTOCOLS
+from fedids.traffic.protocols import PROTOCOLS, function_name
 from fedids.traffic.protocols.framing import Found
 from fedids.traffic.protocols.protocol import Messages, Protocol
 from fedids.traffic.protocols.reassembly import (
@@ -85,6 +85,13 @@ class CommandDecoder:
             found = read_datagrams(protocol, segments, data)
         self._messages[protocol.name] += len(found.at)
         return _commands(protocol, segments, found)
+
+
+def for_print(commands: pl.DataFrame) -> pl.DataFrame:
+    """The same table with `time` in ISO 8601, UTC, and each function's `name`."""
+    kinds = commands.select("protocol", "function", "operation").unique()
+    names = kinds.with_columns(name=pl.Series([function_name(*kind) for kind in kinds.rows()], dtype=pl.String))
+    return commands.join(names, kinds.columns, maintain_order="left").with_columns(iso_time("time"))
 
 
 def _segments(decoded: Decoded, rows: Integers, transport: int) -> Segments:
