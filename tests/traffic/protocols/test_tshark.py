@@ -15,7 +15,9 @@ FIELDS = (
     *("iec60870_asdu.typeid", "iec60870_asdu.causetx", "enip.command", "cip.service"),
     *("bacapp.type", "bacapp.confirmed_service", "bacapp.unconfirmed_service"),
 )
-PROTOCOLS = "!icmp && ip && (modbus || s7comm || dnp3 || iec60870_asdu || enip || bacapp)"
+# tshark dissects a fast retransmission a second time, and also what an ICMP error quotes and BACnet without IP.
+COUNTED = "ip && !icmp && !tcp.analysis.fast_retransmission"
+PROTOCOLS = f"{COUNTED} && (modbus || s7comm || dnp3 || iec60870_asdu || enip || bacapp)"
 
 
 def requests(packet):
