@@ -1,6 +1,7 @@
 """Packets to commands, with an account of what could not be seen."""
 
 from collections import Counter
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -100,9 +101,9 @@ def _segments(decoded: Decoded, rows: Integers, transport: int) -> Segments:
     payload, sequence = at + 8, np.zeros_like(at)
     is_syn = decoded.packets["tcp_flags"][rows] & SYN != 0
     if transport == TCP:
-        header = runs(decoded.data, at + 4, 9)
-        sequence = header[:, :4].view(">u4")[:, 0] + is_syn
-        payload = at + np.where(at + 13 <= captured_end, np.maximum(header[:, 8] >> 4, 5) * 4, 20)
+        header = runs(decoded.data, at, 16)
+        sequence = header.view(">u4")[:, 1] + is_syn
+        payload = at + np.where(at + 13 <= captured_end, np.maximum(header[:, 12] >> 4, 5) * 4, 20)
     used = np.flatnonzero((payload < end) | is_syn)
     packets, segments = decoded.packets.take(rows[used]), np.zeros(len(used), SEGMENT)
     ends = segments["ends"].view(f"V{packets['src'].itemsize}")
@@ -129,7 +130,7 @@ def _commands(protocol: Protocol, segments: Segments, found: Found) -> list[pl.D
 
     # The messages lie stream by stream, so the addresses are spelt once for each.
     is_first = np.diff(found.start >> STREAM_BITS, prepend=-1) != 0
-    addresses = spell(segments["ends"]["ip"][found.row[is_first]].reshape(-1, 16))
+    addresses = _spell(segments["ends"]["ip"][found.row[is_first]].tobytes())
     source = (is_first.cumsum() - 1)[message] * 2
     src_port, dst_port = src_port[message], dst_port[message]
     if protocol.pulled:
@@ -142,6 +143,12 @@ def _commands(protocol: Protocol, segments: Segments, found: Found) -> list[pl.D
         protocol.operations(function, subfunction),
     )
     return [pl.DataFrame(dict(zip(COMMAND_COLUMNS, columns, strict=True)), COMMAND_COLUMNS)]
+
+
+@lru_cache(maxsize=len(_READERS))
+def _spell(packed: bytes) -> pl.Series:
+    """Pollers keep their connections, so one batch often has the same addresses as the last."""
+    return spell(np.frombuffer(packed, np.uint8).reshape(-1, 16))
 
 
 def _spell_counts(packets: Counter[str]) -> str:

@@ -70,10 +70,14 @@ def find_messages(protocol: Protocol, pieces: Pieces, buffer: bytes) -> Found:
     size = pieces.end - pieces.start
     piece_end = size.cumsum()
     data = gather(buffer, pieces.offset, size, spare=protocol.header_bytes)
+    headers, at = sliding_window_view(data, protocol.header_bytes), piece_end - size
+    if (size >= protocol.header_bytes).all() and (protocol.lengths(headers[at]) == size).all():
+        # Most polling sends one message to a segment, which leaves nothing to look for.
+        return Found(pieces.start, pieces.end, data, at, at + np.minimum(size, protocol.needed_bytes), pieces.row)
     lasts = np.flatnonzero(np.append(pieces.start[1:], -1)[: len(size)] != pieces.end)
     stretch_last = np.repeat(lasts, np.diff(lasts, prepend=-1))
 
-    lengths = protocol.lengths(sliding_window_view(data, protocol.header_bytes))[:-1]
+    lengths = protocol.lengths(headers)[:-1]
     at = np.flatnonzero(lengths != 0)
     piece_of = np.repeat(np.arange(len(size), dtype=np.int32), size)
     piece = piece_of.take(at).astype(np.int64)
