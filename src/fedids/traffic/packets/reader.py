@@ -8,6 +8,7 @@ from fedids.traffic.packets.frames import Frames, joined
 from fedids.traffic.packets.hosts import Hosts
 from fedids.traffic.packets.meter import Meter
 from fedids.traffic.packets.repeats import Duplicates
+from fedids.traffic.protocols.commands import CommandDecoder
 from fedids.traffic.records import Records
 
 
@@ -21,6 +22,7 @@ class PacketReader:
         self.meter, self.packets, self.now = Meter(), 0, 0.0
         self._flows_only, self._decoder = flows_only, Decoder()
         self._duplicates, self._hosts = Duplicates(), Hosts()
+        self.commands = CommandDecoder()
         self._unmetered: list[Packets] = []
         self._beside_flows: list[Records] = []
 
@@ -44,6 +46,7 @@ class PacketReader:
         self._unmetered.append(decoded.packets)
         if not self._flows_only:
             self._beside_flows.append(self._hosts.read(decoded, with_copies))
+            self._beside_flows.append(Records(commands=self.commands.decode(decoded)))
         self.packets += len(with_copies.packets)
         self.now = float(decoded.packets["time"][-1]) if len(decoded.packets) else self.now
 
