@@ -9,6 +9,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, model_validator
 from fedids.errors import validating
 from fedids.files import read_toml
 from fedids.traffic.addresses import Networks, in_networks
+from fedids.traffic.records import Records
 
 _ADVICE = (
     'It takes hosts = ["192.0.2.7", "198.51.100.0/24"] and [[periods]] with a start and an end '
@@ -57,6 +58,17 @@ class Exclusions(BaseModel):
         for period in self.periods:
             excluded |= period.covers(flows)
         return ~excluded
+
+    def apply(self, records: Records) -> Records:
+        """The same for records of every kind."""
+
+        def kept(table: pl.DataFrame) -> pl.DataFrame:
+            ends = {"src_ip": "ip", "dst_ip": "ip"} if "ip" in table else {}
+            return table.filter(
+                self.keep(table if "start" in table else table.with_columns(start="time", duration_s=0, **ends))
+            )
+
+        return records.map(kept)
 
 
 def _involves(flows: pl.DataFrame, hosts: Networks) -> pl.Series:

@@ -82,6 +82,16 @@ def is_failed() -> pl.Expr:
     return is_one_way() | (_sent("dst", "R") & ~_sent("dst", "S"))
 
 
+def is_established() -> pl.Expr:
+    """Whether both ends took part, which a forged source cannot bring about. A mirror may show only one end."""
+    is_accepted = _sent("src", "S") & _sent("dst", "S") & (pl.col("src_packets") != 1)
+    was_open = ~_sent("src", "S") & ~is_one_way() & ~_is_reset()
+    is_tcp_open = (
+        is_accepted | was_open | pl.any_horizontal(_sent(end, "S") & _sent(end, "F") for end in ("src", "dst"))
+    )
+    return pl.when(pl.col("protocol") == "tcp").then(is_tcp_open).otherwise(~is_one_way())
+
+
 def is_answer() -> pl.Expr:
     """A reply to nothing that was seen, or an ICMP error: what reflectors and victims send."""
     is_ipv6, icmp_type = pl.col("src_ip").str.contains(":"), pl.col("src_port")

@@ -1,5 +1,6 @@
 """The one order in which records are taken, and the one clock that says what time it is for each."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -57,6 +58,18 @@ def in_batches(records: Records, flows: int) -> Iterator[Records]:
         records = Records(*(table.slice(count) for table, count in zip(records, counts, strict=True)))
 
 
+def time_span(records: Records) -> tuple[float, float]:
+    """When the first and the last of some records fall due."""
+    dues = pl.concat(table.select(due=_due_ms(table)) for table in records)["due"].to_numpy() / 1000
+    return float(dues.min()), float(dues.max())
+
+
+def split_at(records: Records, time: float) -> tuple[Records, Records]:
+    """The records that fall due before a time, and the others."""
+    before = records.map(lambda table: table.filter(_due_ms(table) < 1000 * time))
+    return before, records.map(lambda table: table.filter(_due_ms(table) >= 1000 * time))
+
+
 def _due_ms(table: pl.DataFrame) -> pl.Expr:
     return due_ms() if "start" in table else (pl.col("time") * 1000).cast(pl.Int64)
 
@@ -80,6 +93,29 @@ def _earliest(records: Records, weight: int) -> list[int]:
     tables = np.repeat(np.arange(len(dues)), [len(due) for due in dues])[np.concatenate(dues).argsort(kind="stable")]
     taken = tables[np.where(tables == 0, _FLOW_WEIGHT, 1).cumsum() <= weight]
     return list(np.bincount(taken, minlength=len(dues)).tolist())
+
+
+@dataclass
+class Continuity:
+    """Tells an input that follows the one before, as a rotated file does, from one that covers the same time.
+
+    It goes by when flows ended, since a log has a connection where it ends. `first` and `last` are the last input's.
+    """
+
+    first: float = math.inf
+    last: float = -math.inf
+
+    def is_broken_by(self, flows: pl.DataFrame, *, is_new_input: bool) -> bool:
+        """Take each batch in turn. True if it begins an input that does not follow the last."""
+        ends = (flows["start"] + flows["duration_s"]).to_numpy()
+        if not len(ends):
+            return False
+        # A logger writes an idle connection some minutes after its end, and so in the next file.
+        is_broken = is_new_input and ends.min() < max(self.last - LEAP_S, (self.first + self.last) / 2)
+        if is_new_input:
+            self.first, self.last = math.inf, -math.inf
+        self.first, self.last = min(self.first, ends.min()), max(self.last, ends.max())
+        return bool(is_broken)
 
 
 @dataclass(slots=True)

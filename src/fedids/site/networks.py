@@ -1,0 +1,62 @@
+"""Which addresses are a site's own, which are groups of hosts, and which are on the internet."""
+
+from collections.abc import Iterable
+from ipaddress import ip_network
+
+import polars as pl
+
+from fedids.errors import FedidsError
+from fedids.traffic.addresses import in_networks
+from fedids.traffic.records import Records
+
+LOCAL, MULTICAST, INTERNET = "local", "multicast", "internet"
+
+PRIVATE = ("10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7")
+"""Local, unless the user says which networks are."""
+_ON_LINK = ("127.0.0.0/8", "169.254.0.0/16", "::1/128", "fe80::/10")
+_NO_HOST = ("0.0.0.0/8", "224.0.0.0/3", "::/128", "ff00::/8")
+_MOST_INFERRED = 256
+
+
+def zones(addresses: pl.Series, networks: Iterable[str]) -> pl.Series:
+    """`LOCAL`, `MULTICAST` or `INTERNET` for each address, given the local networks."""
+    is_local, is_group = (
+        in_networks(addresses, tuple(map(ip_network, among))) for among in ((*networks, *_ON_LINK), _NO_HOST)
+    )
+    zone = pl.when(is_group).then(pl.lit(MULTICAST)).when(is_local).then(pl.lit(LOCAL)).otherwise(pl.lit(INTERNET))
+    return pl.select(zone).to_series()
+
+
+def subnet_of(address: str) -> str:
+    """The usual subnet around an address: a /24, or for IPv6 a /64."""
+    return str(ip_network(f"{address}/{64 if ':' in address else 24}", strict=False))
+
+
+def parse_networks(texts: Iterable[str]) -> tuple[str, ...]:
+    try:
+        return tuple(str(ip_network(part.strip())) for text in texts for part in text.split(","))
+    except ValueError as error:
+        raise FedidsError(f"Give a local network in a form such as 192.0.2.0/24: {error}.") from error
+
+
+def infer_networks(records: Records, known: Iterable[str]) -> list[str]:
+    """The subnets, beyond the known ones, that this traffic shows to be local.
+
+    They are those whose hosts use ARP, send to a group, or answer each other. Where most connections still have no
+    local end, so is the subnet that opens the most.
+    """
+    flows = records.flows.group_by("src_ip", "dst_ip").agg(answered=(pl.col("dst_packets") > 0).sum())
+    flows = flows.with_columns(src=zones(flows["src_ip"], known), dst=zones(flows["dst_ip"], known))
+    strangers = flows.filter(pl.col("src") == INTERNET, (pl.col("answered") > 0) | (pl.col("dst") == MULTICAST))
+    strangers = strangers.filter(pl.col("dst") != LOCAL).with_columns(
+        pl.col("src_ip", "dst_ip").map_elements(subnet_of, pl.String)
+    )
+    on_link = records.claims.filter(pl.col("via") != "frame")["ip"].unique()
+    found = {
+        *map(subnet_of, on_link.filter(zones(on_link, known) == INTERNET)),
+        *strangers.filter((pl.col("dst") == MULTICAST) | (pl.col("src_ip") == pl.col("dst_ip")))["src_ip"],
+    }
+    unexplained = strangers.filter(~pl.col("src_ip").is_in(found), ~pl.col("dst_ip").is_in(found))
+    if 2 * unexplained["answered"].sum() > flows["answered"].sum():
+        found.add(unexplained.group_by("src_ip").agg(pl.sum("answered")).sort("answered", "src_ip")["src_ip"][-1])
+    return sorted(found)[:_MOST_INFERRED]
