@@ -129,10 +129,10 @@ def week():
                 pl.col("^.*_ip$").str.replace(r"^(\d+)\.\d+\.\d+", f"${{1}}.{turn}.{network}") for network in range(10)
             )
             later = flows.with_columns(pl.col("start") + turn * 3 * 3600)
-            yield from sensor.read(saved(pl.concat(later.with_columns(network) for network in networks), "hours"))
+            yield saved(pl.concat(later.with_columns(network) for network in networks), f"hours-{turn}")
             megabytes.append(psutil.Process().memory_info().rss / 1e6)
 
-    for _ in sensor.incidents(files()):
+    for _ in sensor.read(files()):
         pass
     by_day = np.reshape(megabytes, (7, 8)).max(axis=1)
     show(

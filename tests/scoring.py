@@ -3,7 +3,7 @@
 import polars as pl
 from wire import flow_table
 
-from fedids.detection.detectors import detectors_view, find_all
+from fedids.detection.detectors import MODEL_DETECTORS, detectors_view, in_order
 from fedids.features.sets import FLOW_FEATURES
 from fedids.features.windows import Windows
 from fedids.incidents.tracker import Tracker
@@ -43,9 +43,18 @@ def repeated(flows, every_s, start=0, **changes):
     return [{**SERVED, "start": start + number * every_s, **changes} for number in range(flows)]
 
 
+def view(flows):
+    return detectors_view(flows.with_row_index("row"))
+
+
+def found(flows):
+    return in_order([find(view(flows)) for find in MODEL_DETECTORS], flows)
+
+
 def track(tracker, flows, budget=0.01):
-    flows = detectors_view(flows)
-    return tracker.add(find_all(flows), flows, budget, "ab" * 32)
+    findings = found(flows)
+    is_allowed = flows["allowed"].is_not_null().gather(findings["row"].cast(pl.UInt32))
+    return tracker.add(findings.with_columns(is_allowed=is_allowed), view(flows), budget, "ab" * 32)
 
 
 def reports(*rows, budget=0.01):

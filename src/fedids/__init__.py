@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fedids.api import Run, design_contracts, read, train
+from fedids.api import Run, design_contracts, devices, learn, read, train
 from fedids.errors import FedidsError, needs_extra
 
 if TYPE_CHECKING:
@@ -12,7 +12,19 @@ if TYPE_CHECKING:
     from fedids.sensor.sensor import find_incidents
     from fedids.training.recipe import Recipe
 
-__all__ = ["Detector", "FedidsError", "Recipe", "Run", "compare", "design_contracts", "find_incidents", "read", "train"]
+__all__ = [
+    "Detector",
+    "FedidsError",
+    "Recipe",
+    "Run",
+    "compare",
+    "design_contracts",
+    "devices",
+    "find_incidents",
+    "learn",
+    "read",
+    "train",
+]
 
 _IMPORTED_ON_USE = {
     "Detector": "fedids.detection.detector",

@@ -1,6 +1,7 @@
 """The Python API. The heavy parts are imported when they are first used, so that detection never loads them."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from fedids.contracts.design import Design
     from fedids.detection.detector import Detector
     from fedids.models.neural.learner import NetworkFactory
+    from fedids.site.habits import Habits
+    from fedids.site.inventory import Device
     from fedids.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
@@ -72,6 +75,28 @@ def train(
     metrics = report_local_run(folder.path, finished, simulation.partition, model, metrics)
     folder.finish(finished.checkpoint.history, model.content, metrics)
     return Run(folder.path, metrics)
+
+
+def learn(site: File, *inputs: Any, exclude: File | None = None, local: str | Sequence[str] = ()) -> "Habits":
+    """Make a site file, or add to one, from files, folders or frames of its normal traffic.
+
+    `site` is the file, a kit, or a run's folder with one site. `local` sets the local networks, such as "192.0.2.0/24".
+    """
+    from fedids.detection import learning
+    from fedids.site.file import site_path
+    from fedids.traffic.exclude import Exclusions
+
+    exclusions = None if exclude is None else Exclusions.load(Path(exclude))
+    networks = [local] if isinstance(local, str) else local
+    return learning.learn(site_path(site), inputs, exclusions=exclusions, networks=networks)
+
+
+def devices(site: File) -> "list[Device]":
+    """The devices that a site file knows."""
+    from fedids.site.file import load, site_path
+    from fedids.site.inventory import devices_of
+
+    return devices_of(load(site_path(site)))
 
 
 def read(path: File) -> "pl.DataFrame":

@@ -26,6 +26,10 @@ OFFLINE = (
     "import socket; socket.socket.connect = socket.socket.bind = socket.socket.sendto = socket.getaddrinfo = None; "
 )
 PLANTED = [("scan", "192.0.2.201"), ("flood", "192.0.2.2"), ("anomaly", "192.0.2.202"), ("scan", "192.0.2.203")]
+NO_SITE = (
+    "There is no site file, so the model judges alone. That finds scans, floods and odd flows, and misses new devices, "
+    "conversations and commands, spoofing, beacons and silence. Give one with --site.\n"
+)
 RULE = '[[allow]]\nreason = "=our scanner"\nsource = "192.0.2.201"\n'
 
 
@@ -81,10 +85,13 @@ def test_another_demo_takes_another_folder(demo):
 def test_eve_reports_each_incident_twice_and_allowed_traffic_is_counted(detect):
     status, out, err = detect("fresh.log --format eve --allow allow.toml")
     alerts = [json.loads(line)["alert"]["metadata"] for line in out.splitlines()]
+    updated = [alert["host"] for alert in alerts if alert["status"] == ["updated"]]
+    assert updated == [["192.0.2.202"], ["192.0.2.203"]]  # at the hundredth flow, and when the classifier is sure
+    alerts = [alert for alert in alerts if alert["status"] != ["updated"]]
     expected = [([kind], [host], [state]) for kind, host in PLANTED[1:] for state in ("open", "closed")]
     assert sorted((alert["kind"], alert["host"], alert["status"]) for alert in alerts) == sorted(expected)
     assert alerts[0]["model_sha256"] == [Detector.load("model.onnx").model.sha256]
-    assert (status, err) == (0, "Silenced 250 flagged flows: =our scanner\n")
+    assert (status, err) == (0, NO_SITE + "Silenced 250 flagged flows: =our scanner\n")
 
 
 def test_csv_has_each_flow_with_the_detectors_verdict(detect):
@@ -124,14 +131,14 @@ def test_a_table_gets_a_summary_and_no_eve(detect):
 
 def test_incidents_so_far_are_closed_before_an_error(detect):
     status, out, err = detect("fresh.log missing.log --format eve")
-    assert (status, len(out.splitlines())) == (2, 2 * len(PLANTED))
+    assert (status, out.count('"status":["closed"]')) == (2, len(PLANTED))
     assert "missing.log" in err
 
 
 def test_a_closed_pipe_ends_quietly(folder):
     with start("fresh.log --follow --format csv") as process:
         process.stdout.close()
-        assert process.stderr.read() == ""
+        assert process.stderr.read() in ("", NO_SITE)
 
 
 def test_a_followed_log_loses_no_flow_to_rotation_reloads_or_a_restart(folder, detect):

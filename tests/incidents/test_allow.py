@@ -1,10 +1,10 @@
 import pytest
-from scoring import PASSED, scored
+from scoring import PASSED, found, scored
 
 from fedids.errors import FedidsError
 from fedids.incidents.allow import allowed_by, load_rules
 
-FLOWS = scored(
+_FLOWS = scored(
     {"start": 0, "src_ip": "10.0.0.5", "dst_ip": "10.0.1.1", "dst_port": 22},
     {"start": 1, "src_ip": "10.0.0.5", "dst_ip": "10.0.2.1", "dst_port": 8080, "class": "C&C"},
     {"start": 2, "src_ip": "2001:db8::1", "dst_ip": "2001:db8::2", "dst_port": 22, "protocol": "tcp"},
@@ -12,6 +12,7 @@ FLOWS = scored(
     {"start": 4, "src_ip": "10.0.0.6", "dst_ip": "10.0.1.1", "protocol": "icmp", "dst_port": 22},
     {"start": 5, "src_ip": "10.0.0.5", "dst_ip": "10.0.1.1", "dst_port": 22, **PASSED},
 )
+FLOWS = found(_FLOWS).filter(kind="anomaly")
 
 
 def load(tmp_path, text):
@@ -27,6 +28,10 @@ def load(tmp_path, text):
         ('destination = "10.0.2.0/24"\nport = [9, "8000-8100"]', [1, 3]),
         ('class = "c&c"', [1]),
         ('protocol = "ICMP"', [4]),
+        ("source_port = 123", [3]),
+        ('kind = "anomaly"\nport = 8080', [1]),
+        ('kind = ["scan", "command"]', []),
+        ('operation = "write"', []),
         ("port = 22\nexpires = 2999-01-01", [0, 2]),
         ("port = 22\nexpires = 2020-01-01T08:00:00+02:00", []),
         ('port = 22\nexpires = "2020-01-01"', []),
@@ -49,6 +54,8 @@ def test_an_empty_file_silences_nothing(tmp_path):
         ('reason = "x"\nport = 22\nsource = []', "source"),
         ('reason = "x"\nport = 22\nsrc = "10.0.0.5"', "src"),
         ('reason = "x"\nsource = "10.0.0.300"', "10.0.0.300"),
+        ('reason = "x"\nkind = "sacn"', "kind.*'scan'"),
+        ('reason = "x"\noperation = "erase"', "operation.*'write'"),
         ('reason = "x"\nport = 70000', "70000 is neither"),
         ('reason = "x"\nport = "90-80"', "90-80 is neither"),
         ('reason = "x"\nclass = "sacn"', "sacn. Use unknown, C&C"),

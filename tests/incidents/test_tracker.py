@@ -101,7 +101,7 @@ def test_a_burst_weighs_the_same_whether_its_weak_flags_come_first_or_last():
         rows = [{"start": number, "dst_port": number % 5, "score": score} for number, score in enumerate(scores)]
         live = Tracker()
         track(live, scored(*rows), 0.05)
-        assert live._cases[CLIENT, "anomaly"].evidence == pytest.approx(np.log(10.5) * 31.735 / np.sqrt(50), 1e-3)
+        assert live.cases["anomaly"][CLIENT].evidence == pytest.approx(np.log(10.5) * 31.735 / np.sqrt(50), 1e-3)
 
 
 def test_a_ping_sweep_is_a_scan_even_if_every_host_answers():
@@ -176,7 +176,7 @@ def test_memory_is_bounded_and_a_count_past_the_limit_says_so(monkeypatch):
     strangers = [row | {"dst_ip": row["src_ip"]} for row in flood(500)]
     live = Tracker()
     track(live, scored(*flood(), *strangers))
-    assert len(live._cases) <= 50
+    assert sum(map(len, live.cases.values())) <= 50
     assert [incident.title for incident in live.flush()] == [f"Flood on {VICTIM} from over 100 sources"]
 
 

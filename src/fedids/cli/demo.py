@@ -40,7 +40,7 @@ def demo(
         _say(f"   {attack.name:<13} {attack.host}{'' if attack.seen_in_training else ', a kind that no site had met'}")
     stdout.print()
     sensor = Sensor(run)
-    print_incidents(sensor, sensor.read(fleet.fresh))
+    print_incidents(sensor, sensor.read([fleet.fresh]))
 
     model, log = shlex.quote(str(run)), shlex.quote(str(fleet.fresh))
     stdout.print("\nTry next:")

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     import polars as pl
 
     from fedids.detection.detector import Detector
+    from fedids.detection.findings import Finding
+    from fedids.incidents.incident import Incident
+    from fedids.sensor.analysis import Report
     from fedids.sensor.sensor import Feed, Sensor
 
 Format = Literal["text", "eve", "csv"]
@@ -38,6 +41,15 @@ def detect(
     allow: Annotated[
         Path | None, Option(metavar="FILE", help="A TOML file of traffic that raises no incident.")
     ] = None,
+    site: Annotated[
+        str | None,
+        Option(
+            metavar="NAME|FILE", help="The site whose habits to go by.  [default: the kit's, or the run's that fits]"
+        ),
+    ] = None,
+    learn_hours: Annotated[
+        float, Option(min=0, metavar="HOURS", help="How long a live sensor learns first, if its site file is empty.")
+    ] = 24,
     state: Annotated[
         Path | None,
         Option(metavar="FILE", help="Where --follow keeps its place.  [default: in the user's state folder]"),
@@ -53,25 +65,25 @@ def detect(
 
     from fedids.detection.detector import Detector
 
-    if not (is_live or allow or output == "eve") and not (detector := Detector.load(model)).features.is_traffic:
+    if not (is_live or allow or site or output == "eve") and not (detector := Detector.load(model)).features.is_traffic:
         return _print_csv(detector.scan(*inputs)) if output == "csv" else _print_classes(detector, inputs)
 
     from fedids.detection.pipeline import VERDICT_COLUMNS
     from fedids.sensor.sensor import Sensor
     from fedids.traffic.flows import FLOW_COLUMNS, for_print
 
-    sensor = Sensor(model, allow)
+    sensor = Sensor(model, allow, site, learn_hours)
     if is_live:
-        scored = sensor.watch(_feed(interface, inputs, state, f"{model.absolute()} {output}"), stop, metrics_port)
+        reports = sensor.watch(_feed(interface, inputs, state, f"{model.absolute()} {output}"), stop, metrics_port)
     else:
-        scored = sensor.read(*inputs)
+        reports = sensor.read(inputs)
     if output == "csv":
         columns = (*FLOW_COLUMNS, *VERDICT_COLUMNS, *["allowed"] * bool(allow))
-        _print_csv(for_print(batch.select(columns)) for batch in scored if batch.width)
+        _print_csv(for_print(report.flows.select(columns)) for report in reports if report.flows.width)
     elif output == "eve":
-        _print_eve(sensor, scored)
+        _print_eve(reports)
     else:
-        print_incidents(sensor, scored, as_they_happen=is_live)
+        print_incidents(sensor, reports, as_they_happen=is_live)
     for reason, flows in sensor.silenced.most_common():
         (stdout if output == "text" else stderr).print(printable(f"Silenced {flows:,} flagged flows: {reason}"))
     return None
@@ -139,25 +151,33 @@ def _print_classes(detector: "Detector", inputs: list[Path]) -> None:
         print_table(("class", "rows", "share"), by_class)
 
 
-def _print_eve(sensor: "Sensor", scored: "Iterable[pl.DataFrame]") -> None:
+def _print_eve(reports: "Iterable[Report]") -> None:
     from fedids.sensor.outputs.eve import EveWriter
 
     writer = EveWriter()
-    for incidents, now in sensor.incidents(scored):
-        _write("".join(f"{line}\n" for line in writer.lines(incidents, now)))
+    for report in reports:
+        _write("".join(f"{line}\n" for line in writer.lines(report.incidents, report.now)))
 
 
-def print_incidents(sensor: "Sensor", scored: "Iterable[pl.DataFrame]", *, as_they_happen: bool = False) -> None:
-    from fedids.sensor.outputs.text import describe
-    from fedids.sensor.sensor import closed
+def print_incidents(sensor: "Sensor", reports: "Iterable[Report]", *, as_they_happen: bool = False) -> None:
+    from fedids.sensor.outputs.text import describe, describe_change
 
-    reports = sensor.incidents(scored)
-    if as_they_happen:
-        for incident in (incident for incidents, _ in reports for incident in incidents):
-            stdout.print(f"{incident.status.upper()} {describe(incident)}\n")
-    else:
-        for incident in closed(reports):
-            stdout.print(f"{describe(incident)}\n")
+    final: list[Incident] = []
+    changes: list[Finding] = []
+    for report in reports:
+        if as_they_happen:
+            for incident in report.incidents:
+                stdout.print(f"{incident.status.upper()} {describe(incident)}\n")
+            for change in report.changes:
+                stdout.print(f"CHANGE {describe_change(change)}\n")
+        else:
+            final += (incident for incident in report.incidents if incident.status == "closed")
+            changes += report.changes
+    for incident in sorted(final, key=lambda incident: incident.first):
+        stdout.print(f"{describe(incident)}\n")
+    if changes:
+        stdout.print("Changes that look harmless, for review. `fedids learn` makes them habits.")
+        stdout.print("".join(f"  {describe_change(change)}\n" for change in changes))
     flows, flagged, count = (sensor.counts[name] for name in ("flows", "flagged", "incidents"))
     share = f" ({percent(flagged / flows)})" if flows else ""
     stdout.print(f"{count:,} incident{'' if count == 1 else 's'}. {flagged:,} of {flows:,} flows are flagged{share}.")

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from fedids.cli import calibrate, commands, compare, contracts, data, demo, detect, evaluate, fleet, flows, train
+from fedids.cli import calibrate, commands, compare, contracts, data, demo, detect, evaluate, fleet, flows, site, train
 from fedids.cli.console import stderr
 from fedids.errors import FedidsError
 from fedids.text import printable
@@ -37,6 +37,8 @@ for command in (
     train.train,
     evaluate.evaluate,
     detect.detect,
+    site.learn,
+    site.devices,
     calibrate.calibrate,
     flows.flows,
     commands.commands,

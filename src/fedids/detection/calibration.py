@@ -1,6 +1,7 @@
 """Fitting a detector's baseline and thresholds to one site's own traffic, without learning an intruder."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -16,7 +17,8 @@ from fedids.detection.model import Model
 from fedids.detection.novelty import Baseline, Matrix, measure_moments
 from fedids.errors import FedidsError
 from fedids.features.sets import feature_set
-from fedids.tables.schema import ATTACK
+from fedids.privacy.layout import Arrays
+from fedids.tables.schema import ATTACK, Schema
 from fedids.traffic.flows import as_sent
 
 log = logging.getLogger(__name__)
@@ -26,7 +28,7 @@ Flagged = Literal["normal", "attack"]
 
 MOST_FLAGGED = 0.05
 _STRETCHES = 5
-_FEWEST_ROWS = 50
+FEWEST_ROWS = 50
 _INHERITED_ROWS = 300
 """The current baseline counts as this many rows, so that a short capture does not wipe out what the fleet knows."""
 _ALARMS_TO_TIGHTEN = 20
@@ -46,8 +48,8 @@ def calibrate(model: Model, scored: pl.DataFrame, features: Matrix, flagged: Fla
             "are normal here, add --flagged normal; if not, add --flagged attack or keep them out with --exclude."
         )
     left_out = suspects.to_numpy() & (flagged != "normal")
-    if (kept := np.count_nonzero(~left_out)) < _FEWEST_ROWS:
-        raise FedidsError(f"Only {kept} rows are left to learn from, and calibrating takes {_FEWEST_ROWS}. Give more.")
+    if (kept := np.count_nonzero(~left_out)) < FEWEST_ROWS:
+        raise FedidsError(f"Only {kept} rows are left to learn from, and calibrating takes {FEWEST_ROWS}. Give more.")
 
     logits = model.logits(features)
     rule = _refit(replace(model.rule, false_alarms=rate), features, logits, left_out)
@@ -57,19 +59,30 @@ def calibrate(model: Model, scored: pl.DataFrame, features: Matrix, flagged: Fla
     return model.with_rule(rule)
 
 
+def cross_validate(
+    features: Matrix, known: Sequence[Arrays], schema: Schema, rows: NDArray[np.intp] | None = None
+) -> tuple[Arrays, Matrix]:
+    """The moments of all or some rows, added to those `known`, and each row's distance.
+
+    One site's rows are too few to spare a part, so each stretch of them is scored by a baseline of the others.
+    """
+    stretches = np.array_split(np.arange(len(features)) if rows is None else rows, _STRETCHES)
+    moments = [measure_moments(features[stretch], schema) for stretch in stretches]
+    total = {name: np.sum([own[name] for own in (*moments, *known)], axis=0) for name in moments[0]}
+    others = (Baseline.fit({name: total[name] - own[name] for name in own}, schema) for own in moments)
+    return total, np.concatenate(
+        [other.distances(features[part]) for other, part in zip(others, stretches, strict=True)]
+    )
+
+
 def _refit(rule: Rule, features: Matrix, logits: Matrix, left_out: NDArray[np.bool_]) -> Rule:
-    """One site's rows are too few to spare a part, so each stretch of them is scored by a baseline of the others."""
     schema, rate, kept = rule.encoder.schema, rule.false_alarms, np.flatnonzero(~left_out)
     if warning := thresholds.shortfall(len(kept), rate):
         log.warning(warning)
     # A table may be sorted by kind, while flows are in order of time.
     kept = kept if feature_set(schema).is_traffic else np.random.default_rng(0).permutation(kept)
-    stretches = np.array_split(kept, _STRETCHES)
-    moments = [measure_moments(features[stretch], schema) for stretch in stretches]
     inherited = [rule.baseline.as_moments(_INHERITED_ROWS)] if rule.baseline else []
-    total = {name: np.sum([own[name] for own in moments + inherited], axis=0) for name in moments[0]}
-    others = (Baseline.fit({name: total[name] - own[name] for name in own}, schema) for own in moments)
-    distances = np.concatenate([other.distances(features[rows]) for other, rows in zip(others, stretches, strict=True)])
+    total, distances = cross_validate(features, inherited, schema, kept)
 
     margins = rule.margins(logits[kept])
     margin_threshold = max(rule.margin_threshold, thresholds.for_classifier(thresholds.histogram(margins), rate))

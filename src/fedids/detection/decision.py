@@ -1,6 +1,6 @@
 """From a row's features and the classifier's logits to its verdict."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,6 +38,8 @@ class Rule:
     margin_threshold: float = 0.0
     distance_threshold: float = 1.0
     calibrated: bool = False
+    common: dict[str, int] = field(default_factory=dict)
+    """The public behaviours that two or more of the fleet's sites have, each with how many do."""
 
     @property
     def novel_class(self) -> str:

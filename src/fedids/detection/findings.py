@@ -1,93 +1,110 @@
 """A finding: what a detector has against one host. It is data, and nothing parses its text."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import polars as pl
 
-from fedids.features.windows import DESTINATION_COUNTS
-from fedids.traffic.flows import is_failed
-
-Kind = Literal["scan", "flood", "anomaly"]
+Kind = Literal[
+    "silence",
+    "anomaly",
+    "new-conversation",
+    "internet",
+    "new-device",
+    "rate",
+    "sweep",
+    "scan",
+    "upload",
+    "beacon",
+    "arp-flood",
+    "command",
+    "flood",
+    "spoofing",
+]
+"""Among findings of one severity, a later kind is the graver."""
+MODEL_KINDS = ("scan", "anomaly", "flood")
+"""These rest on a model's flags, and the others on a site's habits."""
 
 MANY = 10
 """This many ports, hosts or sources are more than a device's ordinary business."""
-REPEATS_1M = 20
-_SURE, _SURE_SCORE = 0.999, 50
-_CLEAR_SCORE = 3
 
 
 class Finding(NamedTuple):
-    """`subject` is the host to go and look at. `row` is the place, in its batch, of the flow that is behind this."""
+    """`subject` is the host to go and look at. `row` is its place among the flows of its batch."""
 
-    row: int
+    row: float | None
     time: float
     kind: Kind
     subject: str
     peer: str
-    strength: float
-    """How many times a flag's odds count."""
-    repeats: int
-    """How many flows this one stands for."""
-    is_strong: bool
-    """It opens an incident by itself."""
-    is_allowed: bool
 
-    # The flow, in the direction in which it was sent.
+    # The record behind it: a flow in the direction in which it was sent, or what the record has of one.
     start: float
     end: float
     src_ip: str
-    src_port: int
     dst_ip: str
-    dst_port: int
-    protocol: str
-    packets: int
-    ip_bytes: int
+    src_port: int = 0
+    dst_port: int = 0
+    protocol: str = "other"
+    packets: int = 0
+    ip_bytes: int = 0
+    records: int = 1
 
-    # The evidence.
-    class_name: str
-    score: float
-    reasons: str
-    dst_flows_1m: int
-    is_answer: bool
-    is_heavy: bool
+    # Its weight.
+    is_strong: bool = True
+    """It opens an incident by itself."""
+    is_change: bool = False
+    """It looks harmless, and is only listed for review."""
+    is_allowed: bool = False
+    strength: float = 0.0
+    """How many times a flag's odds count."""
+    repeats: int = 1
+    """How many flows this one stands for."""
+
+    # The evidence of a site's habits. `detail` is which of its kind's rules was met.
+    detail: str = ""
+    service: str = ""
+    function: int = -1
+    operation: str = ""
+    mac: str = ""
+    amount: float = 0.0
+    usual: float = 0.0
+
+    # The evidence of a model.
+    class_name: str = ""
+    score: float = 0.0
+    reasons: str = ""
+    dst_flows_1m: int = 0
+    is_answer: bool = False
+    is_heavy: bool = False
     """Its source has sent enough to swell the destination's counts."""
-    is_forceful: bool
+    is_forceful: bool = False
     """It failed or is one of many repeats, as a flood's flows are."""
-    blames_destination: bool
+    blames_destination: bool = False
     """It was flagged chiefly for the destination's counts."""
 
 
-def from_flagged(flows: pl.DataFrame, kind: Kind, subject: str, peer: str, least: pl.Expr | int = 0) -> pl.DataFrame:
-    """A finding for each of these flagged flows.
-
-    Ordinary traffic drifts just over the threshold, so a flag counts by its score, unless it has an attack's shape:
-    that of many repeats, or one for which the detector gives a `least` strength.
-    """
-    is_repeated = pl.col("service_flows_1m") >= REPEATS_1M
-    is_brute_force = is_repeated | is_failed() & (pl.col("dst_failed_1m") >= REPEATS_1M)
-    # A flood that never changes its ports is a single flow, so each of its packets counts.
-    is_fast = pl.col("src_packets") >= MANY * pl.col("duration_s").clip(lower_bound=1)
-    is_packet_flood = is_fast & is_probe() & ~pl.col("is_answer") & (pl.col("score") >= _CLEAR_SCORE / 2)
-    return flows.with_columns(
-        kind=pl.lit(kind),
-        subject=subject,
-        peer=peer,
-        strength=pl.max_horizontal(pl.col("score").log(_CLEAR_SCORE), least, is_brute_force),
-        repeats=pl.when(is_packet_flood).then("src_packets").otherwise(1),
-        # A classifier is often sure and wrong on a new network, so it must also be far beyond its threshold.
-        is_strong=~pl.col("is_novel") & (pl.col("confidence") >= _SURE) & (pl.col("score") >= _SURE_SCORE),
-        is_allowed=pl.col("allowed").is_not_null(),
-        end=pl.col("start") + pl.col("duration_s"),
-        packets=pl.col("src_packets") + pl.col("dst_packets"),
-        ip_bytes=pl.col("src_ip_bytes") + pl.col("dst_ip_bytes"),
-        class_name="class",
-        is_heavy=(pl.col("dst_flows_10m") >= MANY) & (pl.col("service_flows_10m") >= MANY)
-        | (pl.col("dst_ports_10m") >= MANY) & (pl.col("src_ports_10m") >= MANY),
-        is_forceful=is_failed() | is_repeated,
-        blames_destination=pl.col("main_reason").is_in(DESTINATION_COUNTS),
-    ).select(Finding._fields)
+_TYPES = {float: pl.Float64, float | None: pl.Float64, int: pl.Int64, bool: pl.Boolean}
+FINDING_COLUMNS = pl.Schema({name: _TYPES.get(kind, pl.String) for name, kind in Finding.__annotations__.items()})
+_ENDS = ("src_ip", "dst_ip", "src_port", "dst_port", "protocol", "records")
 
 
-def is_probe() -> pl.Expr:
-    """A flow that failed, or only pinged."""
-    return is_failed() | (pl.col("protocol") == "icmp")
+def findings(records: pl.DataFrame, kind: Kind, **fields: Any) -> pl.DataFrame:
+    """A finding against the source of each flow or other record. `fields` are expressions, or names of columns."""
+    if records.is_empty():
+        return FINDING_COLUMNS.to_frame()
+    given: dict[str, Any] = {name: pl.lit(value) for name, value in Finding._field_defaults.items()}
+    given |= {name: name for name in _ENDS if name in records}
+    given |= {"row": None, "time": "time", "start": "time", "end": "time", "subject": "src_ip", "peer": "dst_ip"}
+    if "duration_s" in records:
+        given |= {
+            "row": "row",
+            "start": "start",
+            "end": pl.col("start") + pl.col("duration_s"),
+            "packets": pl.col("src_packets") + pl.col("dst_packets"),
+            "ip_bytes": pl.col("src_ip_bytes") + pl.col("dst_ip_bytes"),
+        }
+    return records.select(**given | fields, kind=pl.lit(kind)).select(Finding._fields).cast(FINDING_COLUMNS)
+
+
+def as_frame(found: list[Finding]) -> pl.DataFrame:
+    return pl.DataFrame(found, FINDING_COLUMNS, orient="row")

@@ -11,21 +11,27 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from fedids.data.inputs import is_flows, read_batches
+from fedids.data.inputs import is_flows, read_batches, read_records
+from fedids.detection.decision import Rule
 from fedids.detection.model import Model
 from fedids.detection.reasons import give_reasons
-from fedids.features.sets import check_kind, feature_set
+from fedids.features.rows import Rows
+from fedids.features.sets import FLOW_FEATURES, check_kind, feature_set
 from fedids.features.windows import Windows
 from fedids.tables.conform import conform
 from fedids.tables.frames import as_polars
 from fedids.tables.schema import ATTACK, BENIGN, Schema
 from fedids.traffic.exclude import Exclusions
+from fedids.traffic.flows import FLOW_COLUMNS
+from fedids.traffic.order import Continuity, in_batches
+from fedids.traffic.records import Records
 
 log = logging.getLogger(__name__)
 
 VERDICT_COLUMNS = ("verdict", "class", "score", "confidence", "reasons")
 EVIDENCE_COLUMNS = ("is_novel", "main_reason")
 """What the verdict's text says, as data: that only novelty flagged the row, and the column that counted most."""
+_FRAME_BATCH_FLOWS = 25_000
 
 
 @dataclass(frozen=True)
@@ -46,10 +52,12 @@ def featurise(records: pl.DataFrame, schema: Schema, windows: Windows, source: s
     return Batch(conform(flows, schema, source), flows)
 
 
-def score(model: Model, batch: Batch, *, reasons: bool = True) -> pl.DataFrame:
-    """The batch's flows, then `VERDICT_COLUMNS` and `EVIDENCE_COLUMNS`."""
-    rule, features = model.rule, model.encode(batch.rows)
-    verdicts = rule.decide(features, model.logits(features))
+def score(model: Model, batch: Batch, rule: Rule | None = None, *, reasons: bool = True) -> pl.DataFrame:
+    """The batch's flows, then `VERDICT_COLUMNS` and `EVIDENCE_COLUMNS`. A site has a `rule` of its own."""
+    rule, rows = rule or model.rule, Rows.from_frame(batch.rows, model.schema)
+    features = rule.encoder.encode(rows)
+    is_same = rule.encoder is model.rule.encoder or model.session is None
+    verdicts = rule.decide(features, model.logits(features if is_same else model.rule.encoder.encode(rows)))
     classes = pl.Series([*model.schema.classes, rule.novel_class])
     texts, main = give_reasons(rule, batch.rows, features, verdicts) if reasons else (None, None)
     columns = {
@@ -65,11 +73,14 @@ def score(model: Model, batch: Batch, *, reasons: bool = True) -> pl.DataFrame:
 
 
 def read(inputs: Iterable[Any], schema: Schema, exclusions: Exclusions | None = None) -> Iterator[Batch]:
-    """The batches of files, folders or frames of one network. After a table, its missing values are counted."""
-    windows = Windows()
+    """The batches of files, folders or frames. After a table, its missing values are counted."""
+    windows, continuity = Windows(), Continuity()
     for data in inputs:
         missing, name = Counter[str](), name_of(data)
-        for records in read_batches(Path(data), schema) if isinstance(data, str | PathLike) else [as_polars(data)]:
+        batches = read_batches(Path(data), schema) if isinstance(data, str | PathLike) else [as_polars(data)]
+        for number, records in enumerate(batches):
+            if is_flows(records) and continuity.is_broken_by(records, is_new_input=not number):
+                windows = Windows()
             kept = records.filter(exclusions.keep(records)) if exclusions and is_flows(records) else records
             batch = featurise(kept, schema, windows, name)
             missing.update({column.name: batch.rows[column.name].null_count() for column in schema.numbers})
@@ -77,6 +88,16 @@ def read(inputs: Iterable[Any], schema: Schema, exclusions: Exclusions | None = 
         if missing.total():
             columns = ", ".join(f"{name} ({count:,})" for name, count in (+missing).most_common(5))
             log.info("%s has %s missing values, most in %s.", name, f"{missing.total():,}", columns)
+
+
+def records_of(data: Any) -> Iterator[Records]:
+    """The records of a file, a folder or a frame of flows, in event order."""
+    if isinstance(data, str | PathLike):
+        return read_records(Path(data))
+    flows = as_polars(data)
+    check_kind(FLOW_FEATURES.schema, name_of(data), is_traffic=is_flows(flows))
+    flows = flows.with_columns(label=flows.get_column("label", default=None)).select(FLOW_COLUMNS.names())
+    return in_batches(Records(flows.cast(FLOW_COLUMNS)), _FRAME_BATCH_FLOWS)
 
 
 def name_of(data: Any) -> str:

@@ -8,11 +8,11 @@ from typing import Annotated, Literal, Self
 import polars as pl
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from fedids.detection.findings import Kind
 from fedids.errors import FedidsError, validating
 from fedids.files import read_toml
-from fedids.tables.schema import ATTACK
 from fedids.traffic.addresses import Networks, in_networks
-from fedids.traffic.flows import as_sent
+from fedids.traffic.records import Operation
 
 
 def _listed(given: object) -> list[object]:
@@ -45,42 +45,51 @@ def _moment(given: object) -> object:
 
 
 _Some = Field(min_length=1)
-_ADVICE = "A rule takes a reason; any of source, destination, port, protocol and class; and perhaps expires."
+_ADVICE = (
+    "A rule takes a reason; any of source, destination, port, source_port, protocol, class, kind and operation; "
+    "and perhaps expires."
+)
+_Ports = Annotated[tuple[tuple[int, int], ...], BeforeValidator(_port_ranges), _Some]
 
 
 class AllowRule(BaseModel):
-    """Silences the flows that meet all of its conditions. A condition that is a list takes any of its values."""
+    """Silences the findings that meet all of its conditions. A condition that is a list takes any of its values."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", str_strip_whitespace=True)
 
     reason: Annotated[str, _Some]
     source: Annotated[Networks, _Some] = ()
     destination: Annotated[Networks, _Some] = ()
-    port: Annotated[tuple[tuple[int, int], ...], BeforeValidator(_port_ranges), _Some] = ()
+    port: _Ports = ()
+    source_port: _Ports = ()
+    kind: Annotated[tuple[Kind, ...], BeforeValidator(_listed), _Some] = ()
+    operation: Annotated[tuple[Operation, ...], BeforeValidator(_listed), _Some] = ()
     protocol: Annotated[Literal["tcp", "udp", "icmp", "other"], BeforeValidator(_lowered)] | None = None
     classes: Annotated[tuple[str, ...], BeforeValidator(_listed), _Some] = Field((), alias="class")
     expires: Annotated[AwareDatetime, BeforeValidator(_moment)] | None = None
 
     @model_validator(mode="after")
     def _check_conditions(self) -> Self:
-        if not (self.source or self.destination or self.port or self.protocol or self.classes):
-            raise ValueError("a rule needs a source, destination, port, protocol or class, or it silences everything")
+        if not self.model_fields_set - {"reason", "expires"}:
+            raise ValueError("a rule needs a condition, such as a source or a port, or it silences everything")
         return self
 
     def has_expired(self) -> bool:
         return self.expires is not None and datetime.now(UTC) > self.expires
 
-    def matches(self, flows: pl.DataFrame) -> pl.Expr:
-        tests = [pl.lit(in_networks(flows["src_ip"], self.source))] if self.source else []
+    def matches(self, findings: pl.DataFrame) -> pl.Expr:
+        tests = [pl.lit(in_networks(findings["src_ip"], self.source))] if self.source else []
         if self.destination:
-            tests.append(pl.lit(in_networks(flows["dst_ip"], self.destination)))
-        if self.port:
-            in_range = pl.any_horizontal(pl.col("dst_port").is_between(*ends) for ends in self.port)
-            tests += [in_range, pl.col("protocol").is_in(["tcp", "udp"])]
+            tests.append(pl.lit(in_networks(findings["dst_ip"], self.destination)))
+        for column, ranges in (("dst_port", self.port), ("src_port", self.source_port)):
+            if ranges:
+                in_range = pl.any_horizontal(pl.col(column).is_between(*ends) for ends in ranges)
+                tests += [in_range, pl.col("protocol").is_in(["tcp", "udp"])]
+        tests += [pl.col(name).is_in(values) for name in ("kind", "operation") if (values := getattr(self, name))]
         if self.protocol:
             tests.append(pl.col("protocol") == self.protocol)
         if self.classes:
-            tests.append(pl.col("class").str.to_lowercase().is_in([name.lower() for name in self.classes]))
+            tests.append(pl.col("class_name").str.to_lowercase().is_in([name.lower() for name in self.classes]))
         return pl.all_horizontal(tests)
 
 
@@ -99,10 +108,7 @@ def load_rules(path: Path, classes: list[str]) -> list[AllowRule]:
     return rules
 
 
-def allowed_by(rules: list[AllowRule], scored: pl.DataFrame) -> pl.Series:
-    """For each flagged flow, the reason of the first rule that silences it; else null."""
-    flows, is_flagged = as_sent(scored) if rules else scored, pl.col("verdict") == ATTACK
-    reasons = [
-        pl.when(is_flagged & rule.matches(flows)).then(pl.lit(rule.reason)) for rule in rules if not rule.has_expired()
-    ]
-    return flows.with_columns(allowed=pl.coalesce(*reasons, pl.lit(None, pl.String)))["allowed"]
+def allowed_by(rules: list[AllowRule], findings: pl.DataFrame) -> pl.Series:
+    """For each finding, the reason of the first rule that silences it; else null."""
+    reasons = [pl.when(rule.matches(findings)).then(pl.lit(rule.reason)) for rule in rules if not rule.has_expired()]
+    return findings.with_columns(allowed=pl.coalesce(*reasons, pl.lit(None, pl.String)))["allowed"]

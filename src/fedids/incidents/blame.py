@@ -1,6 +1,7 @@
 """Telling an attacker from the bystanders whose flows are flagged only because of it."""
 
 import math
+from dataclasses import dataclass, field
 
 from fedids.detection.findings import Finding
 from fedids.features.windows import WINDOWS_S
@@ -12,34 +13,50 @@ _FLOOD_END = 0.25
 _MANY_SOURCES = ""
 
 
+@dataclass
 class Blame:
-    """Remembers whose scan or flood still fills a host's windows, and so gets its ordinary peers flagged."""
+    """Remembers whose scan or flood still fills a host's windows, and so gets its ordinary peers flagged.
 
-    def __init__(self) -> None:
-        self._attacks: dict[str, tuple[float, str]] = {}
+    `attacks` has for such a host the time and the attacker, and `forgeries` the same for an address that was forged.
+    """
 
-    def is_fair(self, finding: Finding, flood: Case | None) -> bool:
-        """Whether a finding counts against its subject. `flood` is the case, if any, on its flow's destination."""
-        is_fair = finding.kind == "scan" or self._is_fair(finding, flood)
-        if is_fair and finding.is_heavy and finding.kind != "flood":
-            self._attacks[finding.dst_ip] = finding.time, finding.src_ip
-        return is_fair
+    attacks: dict[str, tuple[float, str]] = field(default_factory=dict)
+    forgeries: dict[str, tuple[float, str]] = field(default_factory=dict)
+
+    def culprit(self, finding: Finding, flood: Case | None) -> str | None:
+        """Whom a finding counts against, if anyone. `flood` is the case, if any, on its flow's destination."""
+        if finding.kind in ("anomaly", "flood") and not self._is_fair(finding, flood):
+            return None
+        if finding.is_heavy and finding.kind != "flood":
+            self.attacks[finding.dst_ip] = finding.time, finding.src_ip
+        if finding.kind == "spoofing":
+            self.forgeries[finding.peer] = finding.time, finding.subject
+        elif self.forgeries and finding.kind != "flood":
+            return _recent(self.forgeries, finding.subject, finding.time) or finding.subject
+        return finding.subject
 
     def forget(self, now: float) -> None:
-        self._attacks = {host: attack for host, attack in self._attacks.items() if now - attack[0] <= _AFTERMATH_S}
+        self.attacks, self.forgeries = (
+            {host: entry for host, entry in table.items() if now - entry[0] <= _AFTERMATH_S}
+            for table in (self.attacks, self.forgeries)
+        )
 
     def _is_fair(self, finding: Finding, flood: Case | None) -> bool:
-        if finding.is_answer and self._attacker(finding.src_ip, finding.time) is not None:
+        if finding.is_answer and _recent(self.attacks, finding.src_ip, finding.time) is not None:
             return False
         if flood and flood.proven is not None and finding.dst_flows_1m >= _FLOOD_END * flood.peak_flows_1m:
             if finding.kind == "flood":
                 return True
-            self._attacks[finding.dst_ip] = finding.time, _MANY_SOURCES
+            self.attacks[finding.dst_ip] = finding.time, _MANY_SOURCES
             return flood.is_mostly_from(finding.src_ip)
-        if finding.blames_destination and self._attacker(finding.dst_ip, finding.time) not in (None, finding.src_ip):
+        if finding.blames_destination and _recent(self.attacks, finding.dst_ip, finding.time) not in (
+            None,
+            finding.src_ip,
+        ):
             return finding.kind == "flood" and finding.is_forceful
         return True
 
-    def _attacker(self, host: str, now: float) -> str | None:
-        time, attacker = self._attacks.get(host, (-math.inf, None))
-        return attacker if now - time <= _AFTERMATH_S else None
+
+def _recent(table: dict[str, tuple[float, str]], host: str, now: float) -> str | None:
+    time, culprit = table.get(host, (-math.inf, None))
+    return culprit if now - time <= _AFTERMATH_S else None

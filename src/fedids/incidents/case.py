@@ -1,24 +1,23 @@
-"""The evidence against one host, and what is remembered of its flagged flows."""
+"""The evidence of one kind against one host, and what is remembered of its findings."""
 
-import hashlib
 import math
-from collections import Counter
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from typing import Literal, Self
+from typing import Self
 
-from fedids.detection.findings import Finding, Kind
-from fedids.incidents.incident import Example, Incident, Severity, Tally
+from fedids.detection.findings import MODEL_KINDS, Finding, Kind
+from fedids.incidents.gravity import MEDIUM, Gravity, gravity
 
 ENOUGH = math.log(1e9)
 """The evidence that opens an incident, as the logarithm of the odds against chance."""
 BURST_S = 60.0
-
-_MOST_SOURCES, _MOST_VALUES = 100_000, 5_000
-_LEEWAY = 5
-_TOP = 5
-_MANY_FLOWS = 100
+MOST_VALUES = 5_000
+MANY_FLOWS = 100
+"""So many unusual flows are of medium severity."""
 _PORTLESS = ("icmp", "other")
+
+_MOST_SOURCES = 100_000
+_MOST_EVENTS = 10
+_LEEWAY = 5
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class Odds:
 
 @dataclass(slots=True)
 class Case:
-    """A sequential test (Page's CUSUM) on a host's flows. Times are on the tracker's clock."""
+    """A sequential test (Page's CUSUM) on a host's findings of one kind. Times are on the tracker's clock."""
 
     host: str
     kind: Kind
@@ -49,10 +48,10 @@ class Case:
     model_sha256: str
     evidence: float = 0.0
     supported: float = 0.0
-    """When the case was last worth keeping: its latest flagged flow or, once proven, its latest proof."""
+    """When the case was last worth keeping: its latest finding or, once proven, its latest proof."""
     proven: float | None = None
-    id: str | None = None
-    """Given when the case is first reported."""
+    is_open: bool = False
+    """Whether it is part of an incident yet."""
     burst_began: float = -math.inf
     burst_flows: int = 0
     burst_flagged: int = 0
@@ -65,8 +64,10 @@ class Case:
     ip_bytes: int = 0
     is_strong: bool = False
     peers: dict[str, int] = field(default_factory=dict)
-    ports: dict[tuple[int, str], int] = field(default_factory=dict)
+    ports: dict[str, int] = field(default_factory=dict)
     classes: dict[str, int] = field(default_factory=dict)
+    events: dict[str, Finding] = field(default_factory=dict)
+    """For a site's findings, one of each sort, with the `records` of them all and the largest `amount`."""
 
     def weigh(self, odds: float, now: float, flows: int = 1) -> None:
         """Flows of one burst share their counts and so are flagged together: n of them weigh as much as √n."""
@@ -76,79 +77,53 @@ class Case:
         self.burst_flows += flows
         self.burst_flagged += flows * (odds > 0)
         self.burst_odds += flows * odds
-        self.evidence = min(max(self.evidence + self.burst_odds / math.sqrt(self.burst_flows) - before, 0), ENOUGH)
+        evidence = self.evidence + self.burst_odds / math.sqrt(self.burst_flows) - before
+        self.evidence = 0 if evidence < 0 else ENOUGH if evidence > ENOUGH else evidence
 
     def note(self, finding: Finding, model_sha256: str) -> None:
-        """Count a flagged flow."""
-        self.flows += 1
+        """Count a finding."""
+        self.flows += finding.records
         self.packets += finding.packets
         self.ip_bytes += finding.ip_bytes
         self.first, self.last = min(self.first, finding.start), max(self.last, finding.end)
-        self.peak_flows_1m = max(self.peak_flows_1m, finding.dst_flows_1m)
-        self.classes[finding.class_name] = self.classes.get(finding.class_name, 0) + 1
-        if finding.peer in self.peers or len(self.peers) <= self._most_peers:
-            self.peers[finding.peer] = self.peers.get(finding.peer, 0) + 1
-        port = 0 if finding.protocol in _PORTLESS else finding.dst_port, finding.protocol
-        if port in self.ports or len(self.ports) <= _MOST_VALUES:
-            self.ports[port] = self.ports.get(port, 0) + 1
-        if finding.score >= self.worst.score:
-            self.worst, self.model_sha256 = finding, model_sha256
+        if finding.peer in self.peers or len(self.peers) <= self.most_peers:
+            self.peers[finding.peer] = self.peers.get(finding.peer, 0) + finding.records
+        port = finding.protocol if finding.protocol in _PORTLESS else f"{finding.dst_port}/{finding.protocol}"
+        if port in self.ports or len(self.ports) <= MOST_VALUES:
+            self.ports[port] = self.ports.get(port, 0) + finding.records
         if finding.is_strong:
             self.is_strong, self.evidence = True, ENOUGH
+        if self.kind in MODEL_KINDS:
+            self.peak_flows_1m = max(self.peak_flows_1m, finding.dst_flows_1m)
+            self.classes[finding.class_name] = self.classes.get(finding.class_name, 0) + 1
+            if finding.score >= self.worst.score:
+                self.worst, self.model_sha256 = finding, model_sha256
+        else:
+            self._note_event(finding)
 
     def is_mostly_from(self, peer: str) -> bool:
         """A host that floods another alone is probably infected, and gets an incident of its own."""
         return 2 * self.peers.get(peer, 0) > self.flows
 
-    def report(self, status: Literal["open", "closed"], now: float) -> Incident:
-        self.id = self.id or hashlib.sha256(f"{self.kind} {self.host} {self.first:.3f}".encode()).hexdigest()[:12]
-        worst = self.worst
-        ports = {name if name in _PORTLESS else f"{port}/{name}": flows for (port, name), flows in self.ports.items()}
-        return Incident(
-            id=self.id,
-            status=status,
-            kind=self.kind,
-            host=self.host,
-            severity=self._severity(),
-            reported=datetime.fromtimestamp(now, UTC),
-            first=datetime.fromtimestamp(self.first, UTC),
-            last=datetime.fromtimestamp(self.last, UTC),
-            flows=self.flows,
-            packets=self.packets,
-            ip_bytes=self.ip_bytes,
-            peers=_tally(self.peers, self._most_peers),
-            ports=_tally(ports, _MOST_VALUES),
-            classes=dict(Counter(self.classes).most_common()),
-            score=worst.score,
-            reasons=worst.reasons,
-            example=Example(worst.src_ip, worst.src_port, worst.dst_ip, worst.dst_port, worst.protocol),
-            model_sha256=self.model_sha256,
-            tcpdump_filter=self._filter(),
-        )
+    @property
+    def gravity(self) -> Gravity:
+        severity, kind, operation = gravity(self.worst._replace(kind=self.kind, is_strong=self.is_strong))
+        return max(severity, MEDIUM * (self.kind == "anomaly" and self.flows >= MANY_FLOWS)), kind, operation
 
     @property
-    def _most_peers(self) -> int:
-        return _MOST_SOURCES if self.kind == "flood" else _MOST_VALUES
+    def most_peers(self) -> int:
+        return _MOST_SOURCES if self.kind == "flood" else MOST_VALUES
 
-    def _severity(self) -> Severity:
-        if self.kind == "flood" or self.is_strong:
-            return "high"
-        return "medium" if self.kind == "scan" or self.flows >= _MANY_FLOWS else "low"
-
-    def _filter(self) -> str:
-        """Matches every packet of the flows counted, and is as narrow as a few terms allow."""
-        names = {"icmp": "icmp6" if ":" in self.host else "icmp"}
-        protocols = sorted({names.get(protocol, protocol) for _, protocol in self.ports})
-        terms = [[f"host {self.host}"], [f"host {peer}" for peer in self.peers]]
-        if "other" not in protocols and len(self.ports) <= _MOST_VALUES:
-            ports = [
-                f"{protocol} port {port}" if port else names.get(protocol, protocol) for port, protocol in self.ports
-            ]
-            terms.append(ports if len(ports) <= _TOP else protocols)
-        return " and ".join(
-            term[0] if len(term) == 1 else f"({' or '.join(term)})" for term in terms if len(term) <= _TOP
-        )
-
-
-def _tally(flows: dict[str, int], most: int) -> Tally:
-    return Tally(min(len(flows), most), len(flows) <= most, dict(Counter(flows).most_common(_TOP)))
+    def _note_event(self, finding: Finding) -> None:
+        peer = "" if self.kind == "sweep" else finding.peer
+        service = "" if finding.detail == "ports" else finding.service
+        sort = f"{finding.detail} {peer} {service} {finding.function} {finding.operation}"
+        is_worst = gravity(finding) > gravity(self.worst)
+        if old := self.events.get(sort):
+            self.events[sort] = old._replace(
+                records=old.records + finding.records, amount=max(old.amount, finding.amount)
+            )
+        elif len(self.events) < _MOST_EVENTS or is_worst:
+            self.events[sort] = finding
+        if is_worst:
+            self.worst = finding

@@ -5,8 +5,9 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 
 from fedids.detection.findings import Kind
+from fedids.incidents.gravity import Severity
 
-Severity = Literal["high", "medium", "low"]
+Status = Literal["open", "updated", "closed"]
 
 
 class Example(NamedTuple):
@@ -17,6 +18,15 @@ class Example(NamedTuple):
     dst_ip: str
     dst_port: int
     protocol: str
+
+
+class Event(NamedTuple):
+    """A line of an incident's timeline: when it first happened, and in how many flows, commands or claims."""
+
+    time: datetime
+    kind: Kind
+    text: str
+    records: int
 
 
 @dataclass(frozen=True)
@@ -30,17 +40,21 @@ class Tally:
     def __str__(self) -> str:
         return f"{self.distinct:,}" if self.is_exact else f"over {self.distinct:,}"
 
+    def named(self, noun: str) -> str:
+        """The one value, or how many there are."""
+        return next(iter(self.top)) if self.distinct == 1 else f"{self} {noun}s"
+
 
 @dataclass(frozen=True)
 class Incident:
-    """Flagged flows of one kind and one `host`: a flood's victim, or else their source.
+    """What one `host` did or, in a flood, suffered. `kind`, `title` and `technique` are those of its gravest finding.
 
-    `peers` are the hosts at the other end, and `ports` are destination ports such as "22/tcp". `score`, `reasons` and
-    `example` are those of the most suspicious flow. Times are the traffic's own, in UTC.
+    So are `reasons` and `example`. `peers` are the hosts at the other end, and `ports` are destination ports such as
+    "22/tcp". Times are the traffic's own, in UTC.
     """
 
     id: str
-    status: Literal["open", "closed"]
+    status: Status
     kind: Kind
     host: str
     severity: Severity
@@ -58,16 +72,7 @@ class Incident:
     example: Example
     model_sha256: str
     tcpdump_filter: str
-
-    @property
-    def title(self) -> str:
-        if self.kind == "flood":
-            return f"Flood on {self.host} from {_named(self.peers, 'source')}"
-        if self.kind == "scan":
-            return f"Scan by {self.host} of {_named(self.ports, 'port')} on {_named(self.peers, 'host')}"
-        return f"Unusual traffic from {self.host} to {_named(self.peers, 'host')}"
-
-
-def _named(tally: Tally, noun: str) -> str:
-    """The one value, or how many there are."""
-    return next(iter(tally.top)) if tally.distinct == 1 else f"{tally} {noun}s"
+    title: str
+    timeline: tuple[Event, ...]
+    technique: str | None
+    site: str | None

@@ -1,150 +1,206 @@
-"""Groups findings by host and kind, and opens an incident when chance no longer explains them.
+"""Groups findings by host and kind, and opens an incident for a strong one or when chance no longer explains weak ones.
 
-Flows are taken one at a time, so the incidents do not depend on where batches are cut.
+Findings are taken one at a time, so the incidents do not depend on where batches are cut.
 """
 
 import heapq
 import math
-from itertools import count, groupby, islice
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import get_args
 
 import polars as pl
 
 from fedids.detection.detectors.flood import is_flood
-from fedids.detection.findings import Finding, Kind
+from fedids.detection.findings import MODEL_KINDS, Finding, Kind
 from fedids.incidents.blame import Blame
-from fedids.incidents.case import BURST_S, ENOUGH, Case, Odds
-from fedids.incidents.incident import Incident
+from fedids.incidents.case import BURST_S, ENOUGH, MANY_FLOWS, Case, Odds
+from fedids.incidents.incident import Incident, Status
+from fedids.incidents.story import Story
 
-Key = tuple[str, Kind]
+QUIET_S, SITE_QUIET_S = 1800.0, 86_400.0
+"""A case closes after this long without fresh proof: one of a model's flags, and one of a site's findings."""
 
-QUIET_S = 1800.0
-"""An incident closes after this long without fresh proof."""
-
-_HOLD_S: dict[Kind, float] = {"scan": 1.0, "flood": 1.0, "anomaly": 30.0}
+_HOLD_S, _ANOMALY_HOLD_S = 1.0, 30.0
 """The wait between proof and report. The first flows of a scan or a flood look like anomalies."""
 _MOST_CASES = 20_000
 
 
+@dataclass
 class Tracker:
-    """Each method returns the incidents that it opened or closed, in that order."""
+    """Each method returns the incidents that it opened, updated or closed, in that order.
 
-    def __init__(self) -> None:
-        self._cases: dict[Key, Case] = {}
-        self._held: list[tuple[float, int, Case]] = []
-        self._turns = count()
-        self._blame = Blame()
-        self._reports: list[Incident] = []
-        self._now = self._swept = -math.inf
-        self._odds, self._model_sha256 = Odds(0, 0, 0), ""
+    `now` is the traffic's clock, in epoch seconds. A late flow turns it back, which erases nothing. `alarms` is a heap
+    of the times at which to look at a case again.
+    """
 
-    @property
-    def now(self) -> float:
-        """The traffic's clock, in epoch seconds."""
-        return self._now
+    site: str | None = None
+    now: float = -math.inf
+    cases: dict[Kind, dict[str, Case]] = field(default_factory=lambda: {kind: {} for kind in get_args(Kind)})
+    stories: dict[str, Story] = field(default_factory=dict)
+    alarms: list[tuple[float, Kind, str]] = field(default_factory=list)
+    blame: Blame = field(default_factory=Blame)
 
     def add(self, findings: pl.DataFrame, flows: pl.DataFrame, budget: float, model_sha256: str) -> list[Incident]:
-        """Take a batch's findings, from a model with this false-alarm budget. Flows without one weigh against them."""
-        self._odds, self._model_sha256 = Odds.at(budget), model_sha256
-        by_row = {row: list(own) for row, own in groupby(map(Finding._make, findings.iter_rows()), lambda own: own.row)}
-        for row, time, source, target, is_scanning in flows[
-            "row", "time", "src_ip", "dst_ip", "is_scanning"
-        ].iter_rows():
-            if time != self._now:
-                self._advance(time)
-            if row in by_row:
-                for finding in by_row[row]:
-                    self._weigh(finding)
-            else:
-                self._weigh_passed((source, "scan" if is_scanning else "anomaly"), target)
-                self._weigh_passed((target, "flood"), target)
-        return self._take_reports()
+        """Take a batch's findings, from a model with this false-alarm budget. Other flows weigh against them."""
+        odds, reports = Odds.at(budget), list[Incident]()
+        passed = self._passed(flows, findings)
+        ahead = next(passed, None)
+        for finding in (*map(Finding._make, findings.iter_rows()), None):
+            while ahead and (finding is None or ahead[0] < (finding.row or 0)):
+                _, time, kind, source, target = ahead
+                self._advance(time, reports)
+                self._weigh_passed(kind, source, target, odds)
+                self._weigh_passed("flood", target, target, odds)
+                ahead = next(passed, None)
+            if finding:
+                self._advance(finding.time, reports)
+                self._weigh(finding, odds, model_sha256, reports)
+        if flows.height:
+            self._advance(
+                max(
+                    flows["time"][-1],
+                    self.now if findings.height and findings["row"][-1] >= flows.height - 1 else -math.inf,
+                ),
+                reports,
+            )
+        self.blame.forget(self.now)
+        return reports
 
     def wait(self, seconds: float) -> list[Incident]:
-        """Let time pass without flows."""
-        if self._now > -math.inf:
-            self._advance(self._now + seconds)
-        return self._take_reports()
+        """Let time pass without traffic."""
+        reports: list[Incident] = []
+        self._advance(self.now + seconds, reports)
+        return reports
 
     def flush(self) -> list[Incident]:
         """Close everything, as at the end of a file."""
-        for _, _, case in sorted(self._held):
-            self._open(case, self._now)
-        for case in list(self._cases.values()):
-            self._close(case, self._now)
-        return self._take_reports()
+        reports: list[Incident] = []
+        cases = self._all_cases()
+        for case in sorted((case for case in cases if case.proven is not None), key=_report_time):
+            self._open(case, self.now, reports)
+        for case in sorted(cases, key=lambda case: case.began):
+            self._close(case, self.now, reports)
+        self.alarms.clear()
+        return reports
 
-    def _weigh(self, finding: Finding) -> None:
-        if not self._blame.is_fair(finding, self._cases.get((finding.dst_ip, "flood"))) or finding.is_allowed:
+    def _passed(self, flows: pl.DataFrame, findings: pl.DataFrame) -> Iterator[tuple[int, float, Kind, str, str]]:
+        """The flows without a flag that can matter: those of hosts that have a case, or get one in this batch."""
+
+        def suspects(*kinds: Kind) -> set[str]:
+            found = findings.filter(pl.col("kind").is_in(kinds))["subject"].unique()
+            return set(found).union(*(self.cases[kind] for kind in kinds))
+
+        matters = pl.col("src_ip").is_in(suspects("scan", "anomaly")) | pl.col("dst_ip").is_in(suspects("flood"))
+        kind = pl.when("is_scanning").then(pl.lit("scan")).otherwise(pl.lit("anomaly")).alias("kind")
+        return flows.filter(~pl.col("is_flagged"), matters).select("row", "time", kind, "src_ip", "dst_ip").iter_rows()
+
+    def _weigh(self, finding: Finding, odds: Odds, model_sha256: str, reports: list[Incident]) -> None:
+        host = self.blame.culprit(finding, self.cases["flood"].get(finding.dst_ip))
+        if host is None or finding.is_allowed:
             return
-        case = self._cases.get((finding.subject, finding.kind)) or self._begin(finding)
-        case.weigh(self._odds.flagged * finding.strength, self._now, finding.repeats)
-        case.note(finding, self._model_sha256)
-        if case.evidence >= ENOUGH and (case.kind != "flood" or is_flood(case.burst_flagged, len(case.peers))):
-            self._prove(case)
-        elif case.proven is None:
-            case.supported = self._now
+        case = self.cases[finding.kind].get(host) or self._begin(host, finding, model_sha256, reports)
+        case.weigh(odds.flagged * finding.strength, self.now, finding.repeats)
+        worst, was_strong = case.worst, case.is_strong
+        case.note(finding, model_sha256)
+        is_proven = case.evidence >= ENOUGH and (case.kind != "flood" or is_flood(case.burst_flagged, len(case.peers)))
+        if is_proven or case.proven is None:
+            case.supported = max(case.supported, self.now)
+        if is_proven and case.proven is None:
+            case.proven = self.now
+            heapq.heappush(self.alarms, (_report_time(case), case.kind, host))
+        elif case.is_open and (
+            case.worst.operation != worst.operation or case.is_strong != was_strong or case.flows == MANY_FLOWS
+        ):
+            self._report(case, "updated", self.now, reports)
 
-    def _weigh_passed(self, key: Key, target: str) -> None:
-        if case := self._cases.get(key):
-            case.weigh(self._odds.passed if target == case.worst.dst_ip else self._odds.elsewhere, self._now)
+    def _weigh_passed(self, kind: Kind, host: str, target: str, odds: Odds) -> None:
+        if case := self.cases[kind].get(host):
+            case.weigh(odds.passed if target == case.worst.dst_ip else odds.elsewhere, self.now)
             if not case.evidence and case.proven is None:
-                del self._cases[key]
+                del self.cases[kind][host]
 
-    def _begin(self, finding: Finding) -> Case:
-        host, kind = finding.subject, finding.kind
-        early = self._cases.get((host, "anomaly"))
-        if kind == "scan" and early and not early.id and self._now - early.supported <= BURST_S:
-            case = self._cases.pop((host, "anomaly"))
+    def _begin(self, host: str, finding: Finding, model_sha256: str, reports: list[Incident]) -> Case:
+        kind, early = finding.kind, self.cases["anomaly"].get(host)
+        if kind == "scan" and early and not early.is_open and self.now - early.supported <= BURST_S:
+            case = self.cases["anomaly"].pop(host)
             case.kind, case.proven, case.burst_began = kind, None, -math.inf
         else:
-            if len(self._cases) >= _MOST_CASES:
-                self._make_room()
-            case = Case(host, kind, self._now, finding, self._model_sha256)
-        self._cases[host, kind] = case
+            if len(self.alarms) >= 2 * _MOST_CASES or sum(map(len, self.cases.values())) >= _MOST_CASES:
+                self._make_room(reports)
+            case = Case(host, kind, self.now, finding, model_sha256, supported=self.now)
+        self.cases[kind][host] = case
+        heapq.heappush(self.alarms, (_closing_time(case), kind, host))
         return case
 
-    def _prove(self, case: Case) -> None:
-        case.supported = self._now
-        if case.proven is None:
-            case.proven = self._now
-            heapq.heappush(self._held, (self._now + _HOLD_S[case.kind], next(self._turns), case))
+    def _advance(self, now: float, reports: list[Incident]) -> None:
+        """An alarm may be left over from a case that is gone, so it is the case that says whether its time has come."""
+        while self.alarms and self.alarms[0][0] <= now:
+            due, kind, host = heapq.heappop(self.alarms)
+            if case := self.cases[kind].get(host):
+                if _report_time(case) == due:
+                    self._open(case, due, reports)
+                elif _closing_time(case) <= due:
+                    self._close(case, due, reports)
+                elif due >= case.began + QUIET_S:
+                    heapq.heappush(self.alarms, (_closing_time(case), kind, host))
+        self.now = now
 
-    def _advance(self, now: float) -> None:
-        while self._held and self._held[0][0] <= now:
-            due, _, case = heapq.heappop(self._held)
-            self._open(case, due)
-        self._now = now
-        if abs(now - self._swept) >= BURST_S:
-            self._swept = now
-            for case in sorted(self._cases.values(), key=lambda case: case.supported):
-                if now - case.supported > QUIET_S:
-                    self._close(case, case.supported + QUIET_S)
-            self._blame.forget(now)
-
-    def _open(self, case: Case, now: float) -> None:
-        if case.id or case.proven is None or self._cases.get((case.host, case.kind)) is not case:
+    def _open(self, case: Case, now: float, reports: list[Incident]) -> None:
+        if case.is_open or case.proven is None or self.cases[case.kind].get(case.host) is not case:
             return
-        flood = self._cases.get((max(case.peers, key=case.peers.__getitem__), "flood"))
+        flood = self.cases["flood"].get(max(case.peers, key=case.peers.__getitem__))
         is_part = flood and flood.proven is not None and flood.proven >= case.began
         if case.kind == "anomaly" and flood and is_part and not flood.is_mostly_from(case.host):
-            del self._cases[case.host, case.kind]  # The flood has counted these flows too.
-        else:
-            self._reports.append(case.report("open", now))
+            del self.cases[case.kind][case.host]  # The flood has counted these flows too.
+            return
+        case.is_open, is_new = True, _story_key(case) not in self.stories
+        self.stories.setdefault(_story_key(case), Story.opened_by(case)).kinds.append(case.kind)
+        self._report(case, "open" if is_new else "updated", now, reports)
 
-    def _close(self, case: Case, now: float) -> None:
-        self._open(case, now)
-        self._cases.pop((case.host, case.kind), None)
-        if case.id:
-            self._reports.append(case.report("closed", now))
+    def _close(self, case: Case, now: float, reports: list[Incident]) -> None:
+        self._open(case, now, reports)
+        self.cases[case.kind].pop(case.host, None)
+        if case.is_open:
+            story = self.stories[_story_key(case)]
+            story.close(case)
+            if not story.kinds:
+                self._report(case, "closed", now, reports)
+                del self.stories[_story_key(case)]
 
-    def _make_room(self) -> None:
-        """Drop the weaker half of the cases."""
-        weakest = sorted(
-            self._cases.values(), key=lambda case: (case.proven is not None, case.evidence, case.supported)
+    def _report(self, case: Case, status: Status, now: float, reports: list[Incident]) -> None:
+        story = self.stories[_story_key(case)]
+        cases = [self.cases[kind][case.host] for kind in story.kinds]
+        if status != "updated" or story.has_risen(cases):
+            reports.append(story.report(cases, status, now, self.site))
+
+    def _make_room(self, reports: list[Incident]) -> None:
+        """Drop the weakest cases until half the room is free, and with them every alarm that is left over."""
+        cases = sorted(self._all_cases(), key=lambda case: (case.proven is not None, case.evidence, case.supported))
+        for case in cases[: -_MOST_CASES // 2]:
+            self._close(case, self.now, reports)
+        cases = self._all_cases()
+        self.alarms = sorted(
+            [(_closing_time(case), case.kind, case.host) for case in cases]
+            + [
+                (_report_time(case), case.kind, case.host)
+                for case in cases
+                if case.proven is not None and not case.is_open
+            ]
         )
-        for case in islice(weakest, _MOST_CASES // 2):
-            self._close(case, self._now)
 
-    def _take_reports(self) -> list[Incident]:
-        reports, self._reports = self._reports, []
-        return reports
+    def _all_cases(self) -> list[Case]:
+        return [case for cases in self.cases.values() for case in cases.values()]
+
+
+def _story_key(case: Case) -> str:
+    """What is done to a host is another story than what it does."""
+    return f"{case.host} flooded" if case.kind == "flood" else case.host
+
+
+def _report_time(case: Case) -> float:
+    return math.inf if case.proven is None else case.proven + (_ANOMALY_HOLD_S if case.kind == "anomaly" else _HOLD_S)
+
+
+def _closing_time(case: Case) -> float:
+    return case.supported + (QUIET_S if case.kind in MODEL_KINDS else SITE_QUIET_S)

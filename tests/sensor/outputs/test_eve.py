@@ -92,4 +92,4 @@ def test_text_from_labels_stays_text():
     line = EveWriter().lines(incidents, math.inf)[0]
     assert line.isascii() and line.isprintable()
     assert json.loads(line)["alert"]["metadata"]["classes"] == [HOSTILE]
-    assert [line.isprintable() for line in describe(incidents[0]).split("\n")] == [True] * 8
+    assert [line.isprintable() for line in describe(incidents[0]).split("\n")] == [True] * 9

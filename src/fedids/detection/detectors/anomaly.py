@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from fedids.detection.findings import from_flagged
+from fedids.detection.detectors.flagged import from_flagged
 
 
 def find(flows: pl.DataFrame) -> pl.DataFrame:

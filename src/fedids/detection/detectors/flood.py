@@ -2,7 +2,8 @@
 
 import polars as pl
 
-from fedids.detection.findings import MANY, REPEATS_1M, from_flagged
+from fedids.detection.detectors.flagged import REPEATS_1M, from_flagged
+from fedids.detection.findings import MANY
 
 FLOOD_FLOWS_1M = 600
 

@@ -2,7 +2,8 @@
 
 import polars as pl
 
-from fedids.detection.findings import MANY, from_flagged, is_probe
+from fedids.detection.detectors.flagged import from_flagged, is_probe
+from fedids.detection.findings import MANY
 from fedids.features.windows import WINDOWS_S
 
 _STANDS_OUT = 5

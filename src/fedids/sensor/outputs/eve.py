@@ -11,7 +11,8 @@ from ipaddress import ip_address
 from typing import Any
 
 from fedids.detection.findings import Kind
-from fedids.incidents.incident import Example, Incident, Severity
+from fedids.incidents.gravity import Severity
+from fedids.incidents.incident import Example, Incident
 from fedids.traffic.flows import ICMP6_REPLIES, ICMP_REPLIES
 
 MOST_PER_MINUTE = 60
@@ -22,6 +23,17 @@ _SIGNATURES: dict[Kind, tuple[int, str, str]] = {
     "scan": (1_900_001, "fedids scan", "Detection of a Network Scan"),
     "flood": (1_900_002, "fedids flood", "Detection of a Denial of Service Attack"),
     "anomaly": (1_900_003, "fedids unusual traffic", "Potentially Bad Traffic"),
+    "new-device": (1_900_004, "fedids new device", "Potentially Bad Traffic"),
+    "new-conversation": (1_900_005, "fedids new conversation", "Potentially Bad Traffic"),
+    "internet": (1_900_006, "fedids new contact with the internet", "Potentially Bad Traffic"),
+    "command": (1_900_007, "fedids new industrial command", "Potentially Bad Traffic"),
+    "spoofing": (1_900_008, "fedids address spoofing", "Misc Attack"),
+    "arp-flood": (1_900_009, "fedids ARP flood", "Detection of a Denial of Service Attack"),
+    "beacon": (1_900_010, "fedids beacon", "Malware Command and Control Activity Detected"),
+    "upload": (1_900_011, "fedids unusual upload", "Attempted Information Leak"),
+    "rate": (1_900_012, "fedids unusual rate", "Potentially Bad Traffic"),
+    "silence": (1_900_013, "fedids silent device", "Misc activity"),
+    "sweep": (1_900_014, "fedids sweep", "Detection of a Network Scan"),
 }
 _SEVERITIES: dict[Severity, int] = {"high": 1, "medium": 2, "low": 3}
 _PROTOCOLS = {"TCP": 6, "UDP": 17, "ICMP": 1, "IPv6-ICMP": 58}
@@ -85,7 +97,13 @@ def alert(incident: Incident) -> dict[str, Any]:
         "reasons": [incident.reasons],
         "model_sha256": [incident.model_sha256],
         "tcpdump_filter": [incident.tcpdump_filter],
+        "timeline": [f"{_time(event.time)} {event.text}" for event in incident.timeline],
     }
+    if incident.site:
+        metadata["site"] = [incident.site]
+    if incident.technique:
+        number, _, name = incident.technique.partition(" ")
+        metadata |= {"mitre_technique_id": [number], "mitre_technique_name": [name]}
     return {
         "timestamp": _time(incident.reported),
         "event_type": "alert",

@@ -1,0 +1,143 @@
+"""One network's records to verdicts, findings and incidents, a batch at a time."""
+
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+
+import polars as pl
+from pydantic import ConfigDict, TypeAdapter
+
+from fedids.detection.decision import Rule
+from fedids.detection.detectors import MODEL_DETECTORS, SiteDetectors, detectors_view, in_order
+from fedids.detection.detectors.observed import Observed
+from fedids.detection.findings import Finding
+from fedids.detection.model import Model
+from fedids.detection.pipeline import featurise, score
+from fedids.detection.site_baseline import SiteBaseline
+from fedids.errors import validating
+from fedids.features.windows import Windows
+from fedids.incidents.allow import AllowRule, allowed_by
+from fedids.incidents.changes import Changes
+from fedids.incidents.incident import Incident
+from fedids.incidents.tracker import Tracker
+from fedids.site.conversations import SiteTraffic
+from fedids.site.habits import Habits
+from fedids.site.leases import Leases
+from fedids.site.roles import Roles
+from fedids.traffic.records import Records
+
+_LENGTH_BYTES = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Knowledge:
+    """What traffic is judged by: a model, a site's habits if they are known, and the user's allow rules."""
+
+    model: Model
+    habits: Habits | None = None
+    rules: list[AllowRule] = field(default_factory=list)
+
+    @cached_property
+    def roles(self) -> Roles | None:
+        return Roles(self.habits) if self.habits else None
+
+    @cached_property
+    def rule(self) -> Rule:
+        baseline = SiteBaseline.unpack(self.habits.baseline) if self.habits else None
+        return baseline.in_place_of(self.model.rule) if baseline else self.model.rule
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a batch came to, and the traffic's clock after it.
+
+    `flows` have their features, their verdict and the reason that they are `allowed`, or no columns while time only
+    passes. `silenced` has the `allowed` reason of each flow or other record that a rule silenced.
+    """
+
+    now: float
+    incidents: list[Incident]
+    changes: list[Finding] = field(default_factory=list)
+    flows: pl.DataFrame = field(default_factory=pl.DataFrame)
+    silenced: pl.Series = field(default_factory=pl.Series)
+
+
+@dataclass
+class _Memory:
+    __pydantic_config__ = ConfigDict(ser_json_inf_nan="constants")
+
+    tracker: Tracker = field(default_factory=Tracker)
+    changes: Changes = field(default_factory=Changes)
+    leases: Leases = field(default_factory=Leases)
+    detectors: SiteDetectors = field(default_factory=SiteDetectors)
+
+
+class Analysis:
+    """Records must come in event order. Neither the cuts between batches nor a restart at one changes anything."""
+
+    def __init__(self) -> None:
+        self._windows, self._memory = Windows(), _Memory()
+
+    @property
+    def site(self) -> str | None:
+        """The name of the site whose habits were last used."""
+        return self._memory.tracker.site
+
+    def add(self, records: Records, knowledge: Knowledge) -> Report:
+        model, memory = knowledge.model, self._memory
+        batch = featurise(records.flows, model.schema, self._windows, "The traffic")
+        scored = score(model, batch, knowledge.rule).with_row_index("row")
+        observed, found = None, []
+        if knowledge.roles:
+            memory.tracker.site = knowledge.roles.habits.name
+            traffic = SiteTraffic.of(replace(records, flows=scored), knowledge.roles.habits, memory.leases)
+            observed = Observed(traffic, knowledge.roles, frozenset(model.rule.common))
+            found = [find(observed) for find in memory.detectors.all()]
+        flows = detectors_view(scored, observed)
+        findings = in_order([*(find(flows) for find in MODEL_DETECTORS), *found], flows)
+
+        findings = findings.with_columns(allowed=allowed_by(knowledge.rules, findings))
+        silenced = findings.filter(pl.col("allowed").is_not_null(), ~pl.col("is_change"))
+        silenced = silenced.filter(pl.col("row").is_first_distinct() | (pl.col("row") % 1 != 0))
+        of_flows = silenced.filter(pl.col("row") % 1 == 0)
+        allowed = pl.repeat(None, scored.height, dtype=pl.String, eager=True).scatter(
+            of_flows["row"].cast(pl.UInt32), of_flows["allowed"]
+        )
+        findings = findings.with_columns(is_allowed=pl.col("allowed").is_not_null()).drop("allowed")
+
+        changes = memory.changes.add(findings.filter("is_change", is_allowed=False))
+        incidents = memory.tracker.add(findings.filter(is_change=False), flows, model.rule.false_alarms, model.sha256)
+        return Report(
+            memory.tracker.now,
+            incidents,
+            changes,
+            scored.drop("row").with_columns(allowed=allowed),
+            silenced["allowed"],
+        )
+
+    def wait(self, seconds: float) -> Report:
+        """Let time pass without traffic."""
+        incidents = self._memory.tracker.wait(seconds)
+        return Report(self._memory.tracker.now, incidents)
+
+    def flush(self) -> Report:
+        """Close every incident, as at the end of a file. The clock is then infinite."""
+        return Report(float("inf"), self._memory.tracker.flush())
+
+    def to_bytes(self) -> bytes:
+        """The evidence, the open incidents, what the detectors remember, and the windows."""
+        memory = _adapter().dump_json(self._memory)
+        return len(memory).to_bytes(_LENGTH_BYTES) + memory + self._windows.to_bytes()
+
+    def restore(self, content: bytes) -> None:
+        end = _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES])
+        with validating("The saved evidence is damaged"):
+            self._memory, self._windows = (
+                _adapter().validate_json(content[_LENGTH_BYTES:end]),
+                Windows.from_bytes(content[end:]),
+            )
+
+
+@cache
+def _adapter() -> TypeAdapter[_Memory]:
+    """Slow to build, and only a live sensor needs it."""
+    return TypeAdapter(_Memory)
