@@ -122,6 +122,14 @@ def test_a_connection_keeps_the_client_of_its_first_minute(batch):
     assert records(timed + later, link=101, batch=batch)[0].flows["src_ip"].to_list() == [FIRST] * 3
 
 
+@pytest.mark.parametrize("batch", [1, 100])
+def test_a_connection_that_wakes_up_keeps_the_client_of_its_handshake(batch):
+    talk = [(0, "S", False), (1, "SA", True), (999, "PA", True), (1999, "PA", True), (2999, "S", True)]
+    timed = [(time, tcp(flags, back=back, ports=(1025, 50443))) for time, flags, back in talk]
+    timed.append((3999, tcp("PA", back=True, ports=(1026, 50443))))
+    assert records(timed, link=101, batch=batch)[0].flows["src_ip"].to_list() == [FIRST] * 3 + [SECOND] * 2
+
+
 def test_a_flow_csv_keeps_its_directions(tmp_path):
     flows = records([(0, tcp("FPU", ports=(102, 50000)))], link=101)[0].flows
     flows.write_csv(tmp_path / "flows.csv")

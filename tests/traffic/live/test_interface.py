@@ -8,10 +8,11 @@ from threading import Event
 import polars as pl
 import pytest
 from isolation import isolated, knock, set_link
-from wire import CLIENT, SERVER, udp
+from wire import CLIENT, MAC, SERVER, datagram, frame, udp
 
 from fedids.errors import FedidsError
 from fedids.traffic.live.interface import Interface
+from fedids.traffic.records import Records
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="live capture needs Linux")
 
@@ -44,6 +45,31 @@ def count_loopback():
 
 def test_each_packet_is_counted_once_and_in_full_also_after_the_link_was_down():
     isolated(count_loopback)
+
+
+def read_mirror():
+    interface, stop = Interface("lo"), Event()
+    batches = interface.batches(stop)
+    next(batches)
+    name = b"\x3f" + b"a" * 63
+    answer = (
+        struct.pack(">6H", 7, 0x8180, 1, 1, 0, 0) + name * 3 + b"\0\0\1\0\1\xc0\x0c\0\1\0\1\0\0\0\0\0\4\xcb\0\x71\5"
+    )
+    with socket.socket(type=socket.SOCK_DGRAM) as collector:
+        collector.bind(("127.0.0.1", 4789))
+        for _ in range(2):
+            collector.sendto(b"\x08" + bytes(7) + frame(datagram(answer, (53, 40000))), collector.getsockname())
+    stop.set()
+    found = Records.concat(batches)
+    assert found.flows["dst_ip", "dst_port", "dst_packets"].rows() == [(CLIENT, 53, 1)]
+    assert found.names["ip"].to_list() == ["203.0.113.5"]
+    assert found.claims["mac", "ip"].row(0) == (MAC, CLIENT)
+    assert found.tunnels["src_ip", "kind"].row(0) == ("127.0.0.1", "vxlan")
+    assert not interface.counts()["unreadable"]
+
+
+def test_a_mirror_is_opened_with_its_payloads_and_its_copies_count_once():
+    isolated(read_mirror)
 
 
 def read_tunnel():

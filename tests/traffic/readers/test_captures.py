@@ -93,6 +93,69 @@ def test_an_unsupported_link_type_is_named(read, content):
         read(content)
 
 
+ERF_RECORD = struct.pack("<Q", T0 << 32) + struct.pack(">BBHHH", 2, 4, 80, 0, 60) + bytes(64)
+OTHER_FORMATS = {
+    "snoop": b"snoop\0\0\0\0\0\0\2\0\0\0\4",
+    "NetMon": b"GMBU\0\2\1\0" + bytes(64),
+    "modified pcap": b"\x34\xcd" + pcap(TALK)[2:],
+    "ERF": ERF_RECORD * 2,
+    "ETL": b"\0\0\1" + bytes(170) + "@tzres.dll,-322".encode("utf-16-le"),
+}
+
+
+@pytest.mark.parametrize("name", OTHER_FORMATS)
+def test_another_format_is_refused_by_name(read, name):
+    with pytest.raises(FedidsError, match=f"is a capture in the format of .*{name}.*Convert it"):
+        read(OTHER_FORMATS[name])
+
+
+def test_cut_off_flags_get_a_warning_and_make_no_probe(read, caplog):
+    assert read(pcap([(0, tcp("PA", back=True))], snap=30))["src_ip"].item() == CLIENT
+    assert "1 TCP packets are cut off before their flags" in caplog.text
+
+
+def simple_block(packet, order="<"):
+    return block(3, struct.pack(f"{order}I", len(packet)) + packet, order)
+
+
+@pytest.mark.parametrize(
+    ("content", "start"),
+    [
+        (pcapng([]) + simple_block(udp()) * 2, 0),
+        (pcapng([(1, tcp("S"))]) + simple_block(udp(payload=1)) + simple_block(udp()), T0 + 1),
+        (pcap([(-T0, udp())] * 2), 0),
+    ],
+    ids=["simple blocks", "after a timed block", "stamped with zero"],
+)
+def test_packets_without_a_time_get_a_warning(read, caplog, content, start):
+    assert read(content).filter(protocol="udp")["start", "src_packets"].rows() == [(start, 2)]
+    assert "2 packets were saved without a time" in caplog.text
+
+
+@pytest.mark.parametrize("order", "<>")
+def test_pcapngs_obsolete_packet_block_is_read(read, order):
+    fields = struct.pack(f"{order}HH4I", 1, 9, *divmod(T0 * 10**6, 2**32), 28, 28)
+    flows = read(pcapng([], links=(1, 101), order=order) + block(2, fields + udp(), order))
+    assert flows["start", "dst_port"].rows() == [(T0, 123)]
+
+
+@pytest.mark.parametrize("container", [pcap, pcapng])
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize("cut", [9999, 50_001, 10**6])
+def test_records_are_found_among_payloads_that_look_like_records(container, order, cut):
+    decoy = container([(0, bytes(20))] * 40, order=order)
+    timed = [(place + 10**8 * (place > 900), decoy if place % 97 == 0 else bytes(place % 50)) for place in range(1200)]
+    content, parser = container(timed, order=order), CaptureParser("capture")
+    found = [
+        (time - T0, frames.data[at : at + length])
+        for start in range(0, len(content), cut)
+        for frames in parser.parse(content[start : start + cut])
+        for time, at, length in zip(frames.time, frames.offset, frames.captured, strict=True)
+    ]
+    assert found == timed
+    assert not parser.unread
+
+
 def test_skipped_packets_are_counted_by_cause(read, caplog):
     arp, short_header = bytes(12) + b"\x08\x06" + bytes(28), ethernet(b"\x41" + udp()[1:])
     frames = [ethernet(udp()), arp, arp, ethernet(udp())[:36], short_header]

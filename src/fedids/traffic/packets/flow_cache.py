@@ -7,7 +7,6 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fedids.traffic.addresses import spell
-from fedids.traffic.direction import Openings, is_group, is_ipv4, server_spoke_first
 from fedids.traffic.flows import (
     ACK,
     DNS_IDLE_S,
@@ -21,7 +20,7 @@ from fedids.traffic.flows import (
 )
 from fedids.traffic.packets.decoder import END, Packets
 from fedids.traffic.packets.digests import Digests, digest
-from fedids.traffic.packets.frames import Integers, Mask, among
+from fedids.traffic.packets.frames import Integers, Mask
 from fedids.traffic.packets.ip import ICMP, ICMP6, TCP, UDP
 
 Entries = NDArray[np.void]
@@ -94,27 +93,15 @@ def begun_by(packets: Packets, known: Keyed) -> Entries:
     return entries
 
 
-def client_sides(entries: Entries) -> NDArray[np.uint8]:
-    """For entries that hold the beginning of a connection."""
-    protocol, side, ends = entries["protocol"].astype(np.int64), entries["first_side"].copy(), entries["ends"]
-    openings = Openings(
-        is_tcp=protocol == TCP,
-        is_udp=protocol == UDP,
-        is_icmp=among(protocol, ICMP, ICMP6),
-        is_ipv6=~is_ipv4(ends["ip"][:, 0]),
-        to_group=is_group(ends["ip"][:, 1]),
-        flags=entries["first_flags"].copy(),
-        ports=(ends["port"][:, 0].astype(np.int32), ends["port"][:, 1].astype(np.int32)),
-        packets=_by_side(entries["packets"], side),
-    )
-    return np.asarray(side ^ server_spoke_first(openings))
+def is_two_way(flags: NDArray[np.uint8]) -> Mask:
+    return np.asarray((flags & 15 != 0) & (flags >> 4 != 0))
 
 
 def has_packets(entries: Entries) -> Mask:
     return np.asarray(entries["packets"][:, 0] | entries["packets"][:, 1] != 0)
 
 
-def _by_side(pairs: NDArray[Item], side: NDArray[np.uint8]) -> tuple[NDArray[Item], NDArray[Item]]:
+def by_side(pairs: NDArray[Item], side: NDArray[np.uint8]) -> tuple[NDArray[Item], NDArray[Item]]:
     """Of each pair, the item at `side` and then the other."""
     return np.where(side, pairs[:, 1], pairs[:, 0]), np.where(side, pairs[:, 0], pairs[:, 1])
 
@@ -132,8 +119,8 @@ def to_flows(entries: Entries) -> pl.DataFrame:
         "continued": entries["continued"],
         "label": None,
     }
-    ends = (end.view(END) for end in _by_side(entries["ends"].view(_WHOLE_END), client ^ entries["first_side"]))
-    counts = (_by_side(entries[field], client) for field in ("packets", "ip_bytes"))
+    ends = (end.view(END) for end in by_side(entries["ends"].view(_WHOLE_END), client ^ entries["first_side"]))
+    counts = (by_side(entries[field], client) for field in ("packets", "ip_bytes"))
     for name, side, end, packets, ip_bytes in zip(("src", "dst"), (client, 1 - client), ends, *counts, strict=True):
         columns |= {
             f"{name}_ip": spell(end["ip"]),

@@ -12,6 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fedids.traffic.flows import DNS_IDLE_S, FIN, LINGER_S, REPORT_EVERY_S, RST, SYN
+from fedids.traffic.packets.clients import Clients
 from fedids.traffic.packets.decoder import Packets
 from fedids.traffic.packets.digests import grouped
 from fedids.traffic.packets.flow_cache import (
@@ -19,9 +20,9 @@ from fedids.traffic.packets.flow_cache import (
     Entries,
     Keyed,
     begun_by,
-    client_sides,
     has_packets,
     idle_us,
+    is_two_way,
     keyed,
     to_flows,
 )
@@ -37,6 +38,7 @@ class Meter:
         self.evictions = 0
         self._capacity = capacity
         self._open = np.zeros(0, ENTRY)
+        self._clients = Clients()
 
     def feed(self, packets: Packets, now: float) -> pl.DataFrame:
         """Count the packets, if any, and return the flows that have ended or been open for a minute by `now`.
@@ -47,7 +49,7 @@ class Meter:
             return self.flush()
         if (np.diff(packets["time"]) < 0).any():
             packets = packets.take(packets["time"].argsort(kind="stable"))
-        flows, is_latest = _merge(self._open, packets)
+        flows, is_latest = _merge(self._open, packets, self._clients)
         now_us = round(now * 1e6)
         is_open = self._within_capacity(flows, is_latest & ~_is_over(flows, now_us))
         is_due = ~is_open | (now_us >= flows["start_us"] + _REPORT_US)
@@ -65,9 +67,8 @@ class Meter:
         """Drop one-way flows first, the longest idle among them first, so that a flood cannot push connections out."""
         rows = np.flatnonzero(is_open)
         if (excess := len(rows) - self._capacity) > 0:
-            flags = flows["flags"][rows]
-            is_two_way = (flags & 15 != 0) & (flags >> 4 != 0)
-            is_open[rows[np.lexsort((flows["last_us"][rows], is_two_way))[:excess]]] = False
+            order = np.lexsort((flows["last_us"][rows], is_two_way(flows["flags"][rows])))
+            is_open[rows[order[:excess]]] = False
             self.evictions += excess
         return is_open
 
@@ -85,7 +86,7 @@ def _is_over(flows: Entries, now_us: int) -> Mask:
     return np.asarray(is_unanswered | is_idle | (silent_us < -_REPORT_US))
 
 
-def _merge(waiting: Entries, packets: Packets) -> tuple[Entries, Mask]:
+def _merge(waiting: Entries, packets: Packets, clients: Clients) -> tuple[Entries, Mask]:
     """Join open entries and packets into flows of at most a minute. The mask marks each key's latest, which may go on.
 
     `order` lists the entries, and after them the packets, by key. An entry therefore comes first among its key's.
@@ -117,7 +118,7 @@ def _merge(waiting: Entries, packets: Packets) -> tuple[Entries, Mask]:
     flows["last_us"] = np.maximum.reduceat(last_us, firsts)
     is_opener = np.zeros(len(order), bool)
     is_opener[connections] = True
-    _carry_on(flows, is_opener[firsts], np.bitwise_or.reduceat(flags, firsts))
+    _carry_on(flows, is_opener[firsts], np.bitwise_or.reduceat(flags, firsts), clients)
     # Keys sort differently in every process, and the flows must not.
     arrival = order[firsts].argsort()
     return flows.take(arrival), np.append(is_new_key[firsts[1:]], True)[arrival]
@@ -145,13 +146,14 @@ def _minutes(connections: Integers, clock_us: Integers, was_reported: Mask) -> I
     return np.flatnonzero(is_first[:-1])
 
 
-def _carry_on(flows: Entries, is_opener: Mask, flags: NDArray[np.uint8]) -> None:
+def _carry_on(flows: Entries, is_opener: Mask, flags: NDArray[np.uint8], clients: Clients) -> None:
     """Give a connection's later flows its client and its flags so far, in place. Its first flow decides the client."""
     opener = np.flatnonzero(is_opener)[is_opener.cumsum() - 1]
     flows["continued"] |= ~is_opener
-    is_beginning = ~flows["continued"] & has_packets(flows)
-    flows["client_side"] = np.where(is_beginning, client_sides(flows), flows["client_side"])[opener]
     flows["flags"] = _flags_so_far(flags, opener)
+    beginnings = np.flatnonzero(~flows["continued"] & has_packets(flows))
+    flows["client_side"][beginnings] = clients.sides(flows.take(beginnings))
+    flows["client_side"] = flows["client_side"][opener]
 
 
 def _connections(flags: NDArray[np.uint8], gap_us: Integers, is_apart: Mask, clock_us: Integers) -> Integers:
