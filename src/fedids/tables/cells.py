@@ -141,6 +141,11 @@ def name_of(cell: str) -> str | None:
     return text if number is None else repr(number + 0.0).removesuffix(".0")
 
 
+def is_word(cell: str) -> bool:
+    """Whether a cell is neither a number nor marked as missing."""
+    return (name := name_of(cell)) is not None and _number(name) is None
+
+
 def _number(text: str) -> float | None:
     text = text.lower().replace("\u2212", "-")
     try:

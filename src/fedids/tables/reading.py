@@ -13,7 +13,7 @@ import polars as pl
 
 from fedids.errors import FedidsError
 from fedids.streams import open_source
-from fedids.tables.cells import is_label_name, key, looks_numeric, plain_numbers, to_numbers, to_text
+from fedids.tables.cells import is_label_name, is_word, key, looks_numeric, plain_numbers, to_numbers, to_text
 from fedids.tables.delimited import read_delimited
 from fedids.tables.header import UNNAMED, tidy_names
 from fedids.tables.schema import Schema
@@ -93,7 +93,7 @@ def _narrowed(column: pl.Series) -> pl.Series:
     """Numbers where that loses no word, since they take half the memory; otherwise text."""
     if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Duration):
         return to_numbers(column, "")
-    if column.dtype == pl.String and plain_numbers(column.head(_FIRST_ROWS))[1].is_empty():
+    if column.dtype == pl.String and not any(map(is_word, column.head(_FIRST_ROWS).drop_nulls())):
         numbers, strays = plain_numbers(column)
         if strays.is_empty():
             return numbers
