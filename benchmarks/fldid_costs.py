@@ -19,7 +19,7 @@ import fedids
 from fedids.data.fetch import locate
 from fedids.data.known import KNOWN
 from fedids.models.neural.family import make_learner
-from fedids.models.neural.local_training import LocalTraining
+from fedids.models.neural.learner import LocalTraining
 from fedids.streams import open_source
 
 X_IIOTID = KNOWN["x-iiotid"]

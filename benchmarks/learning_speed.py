@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from torch.utils.flop_counter import FlopCounterMode
 
 from fedids.models.neural.family import make_learner
-from fedids.models.neural.local_training import LocalTraining
+from fedids.models.neural.learner import LocalTraining
 from fedids.models.neural.objectives import projection_head
 from fedids.models.neural.settings import NetworkSettings, Training
 

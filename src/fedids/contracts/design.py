@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import isotonic_regression
 
-from fedids.contracts.menu import Menu, Terms
-from fedids.contracts.types import Types
+from fedids.contracts.menu import Menu, Terms, Types
 from fedids.errors import FedidsError
 
 

@@ -58,10 +58,8 @@ def train(
     else:
         order = _order(kit, wanted, Sources.of(None, options), options.contracts, minimum)
         plan = order.plan
-    if options.test is not None:
-        Table.read(options.test, flow_features(plan.schema)).conformed(
-            plan.schema
-        )  # now, and not after hours of training
+    if options.test is not None:  # a mistake in it is named now, and not after hours of training
+        Table.read(options.test, flow_features(plan.schema)).conformed(plan.schema)
 
     with Admin(kit) as admin:
         admin.ask(Request(verb="start" if order else "resume", run=plan.run, order=order))
@@ -127,7 +125,8 @@ def _bring_back(folder: RunFolder, content: bytes, test: Path | None) -> Metrics
     if plan.blind:
         log.info("Under Paillier only the sites see the model and its scores: each has them in its runs/%s.", plan.run)
     else:
-        model, metrics = model_of(Setup(plan), checkpoint.state), metrics_of(Setup(plan), checkpoint.state)
+        setup = Setup(plan)
+        model, metrics = model_of(setup, checkpoint.state), metrics_of(setup, checkpoint.state)
         if test is not None:
             metrics |= Detector(model).evaluate(test)
     metrics = report_totals(folder.path, plan, metrics | attendance_of(checkpoint))

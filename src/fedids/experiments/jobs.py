@@ -10,12 +10,12 @@ from importlib.metadata import version
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import polars as pl
 from pydantic import BaseModel
 
-from fedids.data.site_data import SiteData
+from fedids.data.site_data import Part, SiteData
 from fedids.detection.evaluation import evaluate_frames, score_frames
 from fedids.detection.metrics import Metrics
 from fedids.detection.model import Model
@@ -99,10 +99,8 @@ def reference_jobs(federated: Job, wanted: Sequence[str]) -> tuple[list[Job], li
     if POOLED in wanted:
         # Where sites take a fixed number of steps, the one site takes them all, so that both sides do the same work.
         same_work = plain.with_settings({"training.steps": recipe.training.steps * len(partition.sites)})
-        pool = _pool(list(partition.sites.values()))
-        jobs.append(
-            replace(base, training=POOLED, recipe=same_work, partition=replace(partition, sites={POOLED: pool}))
-        )
+        pooled = replace(partition, sites={POOLED: _pool(list(partition.sites.values()))})
+        jobs.append(replace(base, training=POOLED, recipe=same_work, partition=pooled))
     if ALONE in wanted:
         able = {
             name: data
@@ -111,9 +109,8 @@ def reference_jobs(federated: Job, wanted: Sequence[str]) -> tuple[list[Job], li
         }
         by_itself = replace(base, training=ALONE, recipe=plain.with_settings({"coordinator": None}))
         for name, data in able.items():
-            jobs.append(
-                replace(by_itself, site=name, partition=replace(partition, sites={name: data}, coordinator=None))
-            )
+            alone = replace(partition, sites={name: data}, coordinator=None)
+            jobs.append(replace(by_itself, site=name, partition=alone))
         if unable := len(partition.sites) - len(able):
             notes.append(
                 f"{unable} of the {len(partition.sites)} sites are not run alone, "
@@ -151,9 +148,7 @@ def kept_logs() -> Iterator[list[logging.LogRecord]]:
 
 
 def _pool(sites: Sequence[SiteData]) -> SiteData:
-    return SiteData(
-        *(Rows.concatenate([getattr(data, part) for data in sites]) for part in ("training", "validation", "test"))
-    )
+    return SiteData(*(Rows.concatenate([getattr(data, part) for data in sites]) for part in get_args(Part)))
 
 
 def _labelled_rows(partition: Partition) -> Rows:

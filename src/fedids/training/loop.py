@@ -63,7 +63,7 @@ class RunLoop:
         for number, step in enumerate(self.steps[checkpoint.step :], checkpoint.step):
             if not self._is_needed(step, checkpoint):
                 # Sites that were ready for the rounds are paid for them.
-                ready = dict.fromkeys(checkpoint.history.records[-1].answered, Abstain.NOTHING_TO_ADD.value)
+                ready = dict.fromkeys(sorted(checkpoint.history.records[-1].answered), Abstain.NOTHING_TO_ADD.value)
                 checkpoint = checkpoint.after(Record(step.name, (), ready, skipped=True), checkpoint.state)
                 continue
             if menu:

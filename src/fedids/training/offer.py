@@ -8,8 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from fedids.contracts.menu import Items
-from fedids.contracts.types import Types
+from fedids.contracts.menu import Items, Types
 from fedids.data.site_data import derive_seed
 from fedids.errors import FedidsError
 from fedids.tables.cells import key

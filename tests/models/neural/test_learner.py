@@ -10,7 +10,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from fedids.errors import FedidsError
 from fedids.models.neural.family import make_learner
-from fedids.models.neural.local_training import LocalTraining
+from fedids.models.neural.learner import LocalTraining
 from fedids.models.neural.networks import build_network
 from fedids.models.neural.objectives import views
 from fedids.models.neural.settings import NetworkSettings, Training
@@ -182,7 +182,7 @@ import sys
 from fedids.models.neural.settings import NetworkSettings, Training
 import numpy as np
 from fedids.models.neural.family import make_learner
-from fedids.models.neural.local_training import LocalTraining
+from fedids.models.neural.learner import LocalTraining
 assert "torch" not in sys.modules
 learner = make_learner(NetworkSettings(kind="light-cnn"), 2, 2)
 for objective in ("supervised", "contrastive"):

@@ -9,7 +9,7 @@ from torch import nn
 
 from fedids.errors import FedidsError
 from fedids.models.neural.family import make_learner
-from fedids.models.neural.local_training import LocalTraining
+from fedids.models.neural.learner import LocalTraining
 from fedids.models.neural.networks import StridedConvolution, build_network
 from fedids.models.neural.settings import NetworkSettings, Training
 

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedids.models.neural.learner import Floats, Labels, Learner, Trained, Weights, loss_and_correct
-from fedids.models.neural.local_training import LocalTraining
+from fedids.models.neural.learner import Floats, Labels, Learner, LocalTraining, Trained, Weights, loss_and_correct
 from fedids.models.neural.optimizers import Optimizer
 from fedids.models.neural.settings import NetworkSettings, Training
 

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from fedids.data.site_data import Part, SiteData, derive_seed
 from fedids.federation.step import Array, State
 from fedids.models.family import Curves, FleetProfile, Round
-from fedids.models.neural.learner import Floats, loss_and_correct
-from fedids.models.neural.local_training import LocalTraining
+from fedids.models.neural.learner import Floats, LocalTraining, loss_and_correct
 from fedids.models.neural.settings import Training
 from fedids.privacy.layout import Arrays, Field, Layout, row_sums
 

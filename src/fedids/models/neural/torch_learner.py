@@ -9,8 +9,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedids.errors import FedidsError
-from fedids.models.neural.learner import Floats, Labels, NetworkFactory, Trained, Weights, loss_and_correct
-from fedids.models.neural.local_training import LocalTraining
+from fedids.models.neural.learner import (
+    Floats,
+    Labels,
+    LocalTraining,
+    NetworkFactory,
+    Trained,
+    Weights,
+    loss_and_correct,
+)
 from fedids.models.neural.networks import Network, build_network
 from fedids.models.neural.objectives import projection_head, unlabelled_loss
 from fedids.models.neural.optimizers import Optimizer

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from fedids.models.neural import losses
+from fedids.models.neural import objectives
 
 
 def cosine(a, b):
@@ -59,18 +59,20 @@ def assert_same(fast, literal, rows):
 @pytest.mark.parametrize("temperature", [0.02, 0.5, 1])
 @pytest.mark.parametrize("rows", [1, 2, 4, 11])
 def test_nt_xent(rows, temperature, monkeypatch):
-    monkeypatch.setattr(losses, "CPU_STRIP", 8)
-    assert_same(lambda z: losses.nt_xent(z, temperature), lambda z: literal_nt_xent(z, temperature), rows)
+    monkeypatch.setattr(objectives, "CPU_STRIP", 8)
+    assert_same(lambda z: objectives.nt_xent(z, temperature), lambda z: literal_nt_xent(z, temperature), rows)
 
 
 def test_nt_xent_by_hand():
     # Each view matches its partner and is orthogonal to the two others.
-    assert losses.nt_xent(torch.eye(2).repeat(2, 1), 0.5).item() == pytest.approx(math.log(1 + 2 / math.e**2), abs=1e-6)
+    assert objectives.nt_xent(torch.eye(2).repeat(2, 1), 0.5).item() == pytest.approx(
+        math.log(1 + 2 / math.e**2), abs=1e-6
+    )
 
 
 def test_nt_xent_is_finite_for_equal_views_at_the_lowest_temperature():
     views = torch.ones(2048, 4, requires_grad=True)
-    loss = losses.nt_xent(views, 0.02)
+    loss = objectives.nt_xent(views, 0.02)
     loss.backward()
     assert loss.item() == pytest.approx(math.log(2047), rel=1e-4)
     assert views.grad.isfinite().all()
@@ -79,9 +81,9 @@ def test_nt_xent_is_finite_for_equal_views_at_the_lowest_temperature():
 @pytest.mark.parametrize(
     ("fast", "literal", "settings"),
     [
-        (losses.consistency, literal_consistency, ()),
-        (losses.fixmatch, literal_fixmatch, (0.7,)),
-        (losses.uda, literal_uda, (0.7, 0.4)),
+        (objectives.consistency, literal_consistency, ()),
+        (objectives.fixmatch, literal_fixmatch, (0.7,)),
+        (objectives.uda, literal_uda, (0.7, 0.4)),
     ],
 )
 def test_two_view_losses(fast, literal, settings):
