@@ -12,6 +12,7 @@ from loky.backend import get_context
 
 from fedids.errors import FedidsError
 from fedids.federation.messages import Failure
+from fedids.threads import one_thread
 
 Handler = Callable[[bytes], bytes]
 
@@ -84,9 +85,10 @@ def _answer(
 ) -> dict[str, bytes | Failure]:
     """Sites take turns here, so each is timed from the start of its own turn."""
     replies: dict[str, bytes | Failure] = {}
-    for name, handle in handlers.items():
-        if name in requests:
-            started = time.monotonic()
-            reply = handle(requests[name])
-            replies[name] = reply if time.monotonic() - started <= timeout_s else Failure("late")
+    with one_thread:  # each site's step sets this limit, which is quicker where it is held already
+        for name, handle in handlers.items():
+            if name in requests:
+                started = time.monotonic()
+                reply = handle(requests[name])
+                replies[name] = reply if time.monotonic() - started <= timeout_s else Failure("late")
     return replies

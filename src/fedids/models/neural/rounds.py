@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -45,6 +46,10 @@ class AveragingRound(Round):
     expendable = True
 
     def layout(self) -> Layout:
+        return self._layout
+
+    @cached_property
+    def _layout(self) -> Layout:
         family = self.family
         sizes = {**family.weight_sizes, "parameters": family.learner.trained_size(family.training)}
         changes = {name: Field((size,), MAX_CHANGE, family.averaging.precision_bits) for name, size in sizes.items()}
