@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,8 +11,7 @@ from numpy.typing import NDArray
 from fedids.data.site_data import Part, SiteData, derive_seed
 from fedids.federation.step import Array, State
 from fedids.models.family import Curves, FleetProfile, Round
-from fedids.models.neural.learner import Floats, loss_and_correct
-from fedids.models.neural.local_training import LocalTraining
+from fedids.models.neural.learner import Floats, LocalTraining, loss_and_correct
 from fedids.models.neural.settings import Training
 from fedids.privacy.layout import Arrays, Field, Layout, row_sums
 
@@ -46,6 +46,10 @@ class AveragingRound(Round):
     expendable = True
 
     def layout(self) -> Layout:
+        return self._layout
+
+    @cached_property
+    def _layout(self) -> Layout:
         family = self.family
         sizes = {**family.weight_sizes, "parameters": family.learner.trained_size(family.training)}
         changes = {name: Field((size,), MAX_CHANGE, family.averaging.precision_bits) for name, size in sizes.items()}
