@@ -12,7 +12,7 @@ from fedids.text import to_csv
 def flows(
     source: Annotated[
         Path,
-        typer.Argument(metavar="INPUT", help="A capture, Zeek conn log or EVE log, a folder of them, or - for stdin."),
+        typer.Argument(metavar="INPUT", help="A capture, a log, NetFlow, a folder of them, or - for stdin."),
     ],
 ) -> None:
     """Print the flows of a capture or a log as CSV."""

@@ -1,13 +1,15 @@
 """Reading any input: captures, logs and ordinary tables, told apart by their content."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from io import BufferedReader
-from math import inf
 from pathlib import Path
 
 import polars as pl
 
+from fedids.data.folders import files_in, without_copies
+from fedids.data.traffic_files import TrafficFiles, file_records, kind_of
 from fedids.errors import FedidsError
 from fedids.features.sets import FLOW_FEATURES, check_kind
 from fedids.streams import open_source
@@ -16,11 +18,6 @@ from fedids.tables.reading import stream_table, typed
 from fedids.tables.schema import Schema
 from fedids.traffic.flows import FLOW_COLUMNS
 from fedids.traffic.order import EventOrder, in_batches
-from fedids.traffic.packets.reader import PacketReader
-from fedids.traffic.readers.captures import CaptureParser, is_capture
-from fedids.traffic.readers.formats import NotConnLogError
-from fedids.traffic.readers.logs import LogParser, is_log
-from fedids.traffic.readers.stream import NoFlowsError, capture_records, log_records
 from fedids.traffic.records import Records
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".data", ".parquet", ".zip"}
@@ -48,19 +45,30 @@ def read_records(path: Path) -> Iterator[Records]:
 
 
 def _read(path: Path, schema: Schema | None, *, flows_only: bool) -> Iterator[Records | pl.DataFrame]:
-    reader = PacketReader(flows_only=flows_only)
-    if not path.is_dir():
-        with open_source(path) as stream:
-            if _is_traffic(stream):
-                _check_schema(path, schema, holds_flows=True)
-                yield from _in_order(_records(stream, path, reader, flows_only), reader, path)
-            else:
-                yield from _table(stream, path, schema)
-    elif files := _traffic_files(path, flows_only):
-        _check_schema(path, schema, holds_flows=True)
-        yield from _in_order(_records_of_files(files, reader, flows_only), reader, path)
-    else:
-        yield from _tables(path, schema)
+    if path.is_dir():
+        yield from _folder(path, schema, flows_only=flows_only)
+        return
+    with open_source(path) as stream:
+        if kind_of(stream.peek()):
+            _check_schema(path, schema, holds_flows=True)
+            yield from _in_order(file_records(stream, _name(path), flows_only=flows_only), path)
+        else:
+            yield from _table(stream, path, schema)
+
+
+def _folder(folder: Path, schema: Schema | None, *, flows_only: bool) -> Iterator[Records | pl.DataFrame]:
+    files = files_in(folder)
+    traffic, tables = TrafficFiles(folder, files, flows_only=flows_only), _table_files(files)
+    if traffic.files:
+        _check_schema(folder, schema, holds_flows=True)
+        return _in_order(traffic.records(), folder)
+    if traffic.problems and not tables:
+        raise traffic.problems[0]
+    if other := traffic.other_log:
+        raise FedidsError(f"{folder} holds Zeek logs such as {other.name}, but no conn log. Add conn.log to it.")
+    if not tables:
+        raise FedidsError(f"{folder} holds no capture, Zeek conn log, EVE log, NetFlow or table.")
+    return _tables(_each_once(tables), schema)
 
 
 def read_whole(path: Path) -> pl.DataFrame:
@@ -75,84 +83,20 @@ def _name(path: Path) -> str:
     return "standard input" if str(path) == "-" else str(path)
 
 
-def _is_traffic(stream: BufferedReader) -> bool:
-    return is_capture(stream.peek()) or is_log(stream.peek())
-
-
 def _check_schema(path: Path, schema: Schema | None, *, holds_flows: bool) -> None:
     if schema:
         check_kind(schema, _name(path), is_traffic=holds_flows)
 
 
-def _records(stream: BufferedReader, path: Path, reader: PacketReader, flows_only: bool) -> Iterator[Records]:
-    name = _name(path)
-    if is_capture(stream.peek()):
-        return capture_records(stream, name, reader)
-    return log_records(stream, name, flows_only=flows_only)
-
-
-def _records_of_files(files: list[Path], reader: PacketReader, flows_only: bool) -> Iterator[Records]:
-    for file in files:
-        try:
-            with open_source(file) as stream:
-                yield from _records(stream, file, reader, flows_only)
-        except NoFlowsError as error:
-            _log.warning(error)
-
-
-def _in_order(batches: Iterable[Records], reader: PacketReader, path: Path) -> Iterator[Records]:
-    order, is_empty = EventOrder(), True
+def _in_order(batches: Iterable[Records], path: Path) -> Iterator[Records]:
+    order, has_flows = EventOrder(), False
     for records in batches:
-        for ready in in_batches(order.push(records), _BATCH_ROWS):
-            is_empty = False
-            yield ready
-    rest = Records.concat([order.push(reader.flush()), order.flush()])
-    if evictions := reader.meter.evictions:
-        _log.info(f"{_name(path)}: {evictions:,} flows were ended early, because too many were open at once.")
-    if unseen := reader.commands.note():
-        _log.info(f"{_name(path)}: {unseen}")
-    if rest.height:
-        yield from in_batches(rest, _BATCH_ROWS)
-    elif is_empty:
+        has_flows |= bool(records.flows.height or records.commands.height)
+        yield from in_batches(order.push(records), _BATCH_ROWS)
+    if not has_flows:
         _log.warning(f"{_name(path)} holds no flows.")
-        yield rest
-
-
-def _files(folder: Path) -> list[Path]:
-    visible = (path for path in folder.rglob("*") if not any(part[0] == "." for part in path.relative_to(folder).parts))
-    return sorted(path for path in visible if path.is_file() and path.stat().st_size)
-
-
-def _traffic_files(folder: Path, flows_only: bool) -> list[Path]:
-    """Captures and logs of flows, by their first record's time: the names of rotated files sort in no one way."""
-    files, begins, other_log, unreadable = _files(folder), {}, None, []
-    for file in files:
-        try:
-            with open_source(file) as stream:
-                if _is_traffic(stream):
-                    begins[file] = _first_time(stream.peek(), file, flows_only)
-        except NotConnLogError:
-            other_log = file
-        except FedidsError as error:
-            unreadable.append(error)
-    if unreadable and not begins and not _table_files(folder):
-        raise unreadable[0]
-    for problem in unreadable if begins else ():
-        _log.warning(f"Left out: {problem}")
-    if other_log and not begins:
-        raise FedidsError(f"{folder} holds Zeek logs such as {other_log.name}, but no conn log. Add conn.log to it.")
-    if begins and len(begins) < len(files):
-        _log.info(f"{folder}: reading {len(begins):,} of {len(files):,} files; the rest are no captures or flow logs.")
-    return sorted(begins, key=begins.__getitem__)
-
-
-def _first_time(head: bytes, file: Path, flows_only: bool) -> float:
-    if is_capture(head):
-        return next((float(frames.time[0]) for frames in CaptureParser(str(file)).parse(head)), inf)
-    parser = LogParser(str(file), flows_only=flows_only)
-    if not (records := parser.parse(head)).height:
-        parser.check_is_conn_log()
-    return next((table.item(0, 0) for table in records if table.height), inf)
+    rest = order.flush()
+    yield from in_batches(rest, _BATCH_ROWS) if rest.height else [rest]
 
 
 def _table(stream: BufferedReader, path: Path, schema: Schema | None) -> Iterator[pl.DataFrame]:
@@ -162,13 +106,23 @@ def _table(stream: BufferedReader, path: Path, schema: Schema | None) -> Iterato
     return stream_table(stream, _name(path), schema)
 
 
-def _table_files(folder: Path) -> list[Path]:
-    return [file for file in _files(folder) if Path(file.name.lower().removesuffix(".gz")).suffix in _TABLE_SUFFIXES]
+def _unpacked_name(file: Path) -> Path:
+    return file.with_suffix("") if file.suffix.lower() in (".gz", ".zst") else file
 
 
-def _tables(folder: Path, schema: Schema | None) -> Iterator[pl.DataFrame]:
-    if not (files := _table_files(folder)):
-        raise FedidsError(f"{folder} holds no capture, Zeek conn log, EVE log or table.")
+def _table_files(files: list[Path]) -> list[Path]:
+    return [file for file in files if _unpacked_name(file).suffix.lower() in _TABLE_SUFFIXES]
+
+
+def _each_once(tables: list[Path]) -> list[Path]:
+    """Tables have no times, so equal rows may be different events: only a table's own packed file is a copy."""
+    by_name = defaultdict(list)
+    for table in sorted(tables):
+        by_name[_unpacked_name(table)].append(table)
+    return [table for alike in by_name.values() for table in without_copies(alike)]
+
+
+def _tables(files: list[Path], schema: Schema | None) -> Iterator[pl.DataFrame]:
     columns: list[str] = []
     for file in files:
         with open_source(file) as stream:

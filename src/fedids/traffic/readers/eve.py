@@ -4,29 +4,54 @@ from collections.abc import Callable
 
 import polars as pl
 
-from fedids.traffic.flows import ICMP6_REPLIES, ICMP_REPLIES, flag_letters
-from fedids.traffic.readers.fields import numbers, seconds, to_flows
+from fedids.tables.cells import by_spelling
+from fedids.traffic.flows import flag_letters
+from fedids.traffic.readers.fields import icmp_ports, ip_bytes, numbers, protocols, seconds, to_flows
 from fedids.traffic.readers.formats import JsonFormat, Log, json_records
+from fedids.traffic.readers.hosts import eve_dhcp, eve_dns
+from fedids.traffic.readers.tunnels import eve_tunnels, without_tunnel_flows
 from fedids.traffic.records import Records
 
-_FLOW = ("start", "end", "pkts_toserver", "pkts_toclient", "bytes_toserver", "bytes_toclient")
+_COUNTS = ("pkts_toserver", "pkts_toclient", "bytes_toserver", "bytes_toclient")
 _EVENT = ("src_ip", "src_port", "dest_ip", "dest_port", "proto", "icmp_type", "icmp_code")
-_KEYS = pl.Schema(
-    {
-        **dict.fromkeys(_EVENT, pl.String()),
-        "flow": pl.Struct(dict.fromkeys(_FLOW, pl.String)),
-        "tcp": pl.Struct({"tcp_flags_ts": pl.String, "tcp_flags_tc": pl.String}),
-        "vlan": pl.List(pl.String),
-    }
+_FLOW_ID, _NETFLOW = r'"flow_id"\s*:\s*"?(\d+)', r'"event_type"\s*:\s*"netflow"'
+_NEAR_LINES = 128
+"""Suricata writes a flow's events one after the other, but other threads' lines may come between them."""
+
+
+def _keys(**structs: tuple[str, ...]) -> pl.Schema:
+    nested = {name: pl.Struct(dict.fromkeys(keys, pl.String)) for name, keys in structs.items()}
+    return pl.Schema({**dict.fromkeys(_EVENT, pl.String()), "vlan": pl.List(pl.String), **nested})
+
+
+_FLOW_KEYS = _keys(flow=("start", "end", *_COUNTS), tcp=("tcp_flags_ts", "tcp_flags_tc"))
+_NETFLOW_KEYS = pl.Schema(
+    {**_keys(netflow=("start", "end", "pkts", "bytes"), tcp=("tcp_flags",)), "flow_id": pl.String()}
 )
-_ETHERNET_BYTES, _VLAN_BYTES = 14, 4
+
+
+def split_unfinished(lines: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """The lines that can be read now, and the `netflow` events at their end whose other direction may still come."""
+    last = lines.tail(2 * _NEAR_LINES)
+    if not (is_netflow := last.str.contains(_NETFLOW)).any():
+        return lines, lines.clear()
+    ids = last.str.extract(_FLOW_ID).fill_null("")
+    earlier = max(len(last) - _NEAR_LINES, 0)
+    waits = is_netflow & ~ids.is_in(ids.head(earlier).implode()) & (pl.int_range(len(last), eager=True) >= earlier)
+    return pl.concat([lines.head(len(lines) - len(last)), last.filter(~waits)]), last.filter(waits)
 
 
 def _read(lines: pl.Series, log: Log) -> Records:
-    kinds, parts = lines.str.extract(r'"event_type"\s*:\s*"(\w*)"').fill_null(""), []
+    kinds, parts = lines.str.extract(r'"event_type"\s*:\s*"(\w*)"').fill_null(""), [eve_tunnels(lines, log)]
+    log.is_eve = True
+    flow_lines = lines.filter(kinds == "flow")
+    if "netflow" in kinds:
+        told = pl.concat([flow_lines.str.extract(_FLOW_ID), pl.Series(log.last_flow_ids, dtype=pl.String)])
+        kinds = kinds.set((kinds == "netflow") & lines.str.extract(_FLOW_ID).is_in(told.implode()), "repeated")
+    log.last_flow_ids = [*log.last_flow_ids, *flow_lines.tail(_NEAR_LINES).str.extract(_FLOW_ID)][-2 * _NEAR_LINES :]
     for kind in kinds.unique(maintain_order=True):
         events = lines.filter(kinds == kind)
-        if kind == "flow" or (kind in _EVENTS and not log.flows_only):
+        if kind in ("flow", "netflow") or (kind in _EVENTS and not log.flows_only):
             parts.append(_EVENTS[kind](events, log))
         else:
             log.other_events += len(events)
@@ -34,43 +59,70 @@ def _read(lines: pl.Series, log: Log) -> Records:
 
 
 def _flows(lines: pl.Series, log: Log) -> Records:
-    events = json_records(lines, _KEYS, log).unnest("flow", "tcp")
+    return _to_flows(json_records(lines, _FLOW_KEYS, log).unnest("flow", "tcp"), log)
+
+
+def _netflows(lines: pl.Series, log: Log) -> Records:
+    """A flow has an event for its source and then, if that was answered, one for its destination."""
+    events = json_records(lines, _NETFLOW_KEYS, log).unnest("netflow", "tcp")
+    ends = [pl.concat_str(f"{side}_ip", f"{side}_port", separator=" ", ignore_nulls=True) for side in ("src", "dest")]
+    events = events.with_columns(low=pl.min_horizontal(ends), high=pl.max_horizontal(ends), sender=ends[0])
+    flow = ("flow_id", "start", "proto", "low", "high")
+    events = events.with_columns(repeat=pl.int_range(pl.len()).over(*flow, "sender"))
+    pairs = events.group_by(*flow, "repeat", maintain_order=True).agg(
+        pl.col({*_EVENT, "vlan", "end"} - {"proto"}).first(),
+        *(pl.col(name).first().alias(f"{name}_toserver") for name in ("pkts", "bytes")),
+        *(
+            pl.when(pl.len() > 1).then(pl.col(name).last()).otherwise(pl.lit("0")).alias(f"{name}_toclient")
+            for name in ("pkts", "bytes")
+        ),
+        tcp_flags_ts=pl.col("tcp_flags").first(),
+        tcp_flags_tc=pl.when(pl.len() > 1).then(pl.col("tcp_flags").last()),
+    )
+    return _to_flows(pairs, log)
+
+
+def _to_flows(events: pl.DataFrame, log: Log) -> Records:
     start = seconds(events["start"])
     end = seconds(events["end"]).zip_with(events["end"].is_not_null(), start)
-    is_icmp = pl.col("icmp_type").is_not_null()
-    opposite = pl.when(proto="ICMP").then(_opposite_type(ICMP_REPLIES)).otherwise(_opposite_type(ICMP6_REPLIES))
+    events = events.with_columns(
+        *(numbers(events[name]) for name in _COUNTS),
+        src_port=pl.col("src_port").fill_null("0"),
+        dst_port=pl.col("dest_port").fill_null("0"),
+        protocol=by_spelling(events["proto"], protocols),
+    )
+    icmp_type, code = (pl.col(name).cast(pl.Int64, strict=False).fill_null(0) for name in ("icmp_type", "icmp_code"))
     fields = events.select(
+        "protocol",
+        "src_ip",
+        dst_ip="dest_ip",
         start=start,
         duration_s=(end - start).clip(0),
-        protocol="proto",
-        src_ip="src_ip",
-        dst_ip="dest_ip",
-        src_port=pl.coalesce("icmp_type", "src_port", pl.lit("0")),
-        dst_port=pl.when(is_icmp).then(opposite).otherwise("dest_port").fill_null("0"),
-        src_bits=pl.col("tcp_flags_ts").str.to_integer(base=16, strict=False),
-        **_sent(events, "src", "toserver", "tcp_flags_ts"),
-        **_sent(events, "dst", "toclient", "tcp_flags_tc"),
+        src_bits=_bits("tcp_flags_ts"),
+        **icmp_ports(pl.col("protocol"), icmp_type, code),
+        **_sent("src", "toserver", "tcp_flags_ts"),
+        **_sent("dst", "toclient", "tcp_flags_tc"),
     )
-    return to_flows(fields, log)
+    return without_tunnel_flows(to_flows(fields, log).flows, log)
 
 
-def _opposite_type(replies: dict[int, int]) -> pl.Expr:
-    opposite = {str(one): str(other) for pair in replies.items() for one, other in (pair, pair[::-1])}
-    return pl.col("icmp_type").replace_strict(opposite, default=pl.col("icmp_code"))
+def _bits(flags: str) -> pl.Expr:
+    return pl.col(flags).str.to_integer(base=16, strict=False)
 
 
-def _sent(events: pl.DataFrame, side: str, way: str, flags: str) -> dict[str, pl.Series | pl.Expr]:
-    """One side's counts and flags. Suricata counts each packet's Ethernet header too."""
-    packets, size = numbers(events[f"pkts_{way}"]), numbers(events[f"bytes_{way}"])
-    framing = packets * (_ETHERNET_BYTES + _VLAN_BYTES * events["vlan"].list.len().fill_null(0))
+def _sent(side: str, way: str, flags: str) -> dict[str, pl.Expr]:
+    packets = pl.col(f"pkts_{way}")
     return {
         f"{side}_packets": packets,
-        f"{side}_ip_bytes": (size - framing).zip_with(size >= framing, size),
-        f"{side}_flags": flag_letters(pl.col(flags).str.to_integer(base=16, strict=False)),
+        f"{side}_ip_bytes": ip_bytes(pl.col(f"bytes_{way}"), packets, pl.col("vlan").list.len().fill_null(0)),
+        f"{side}_flags": flag_letters(_bits(flags)),
     }
 
 
 _EVENTS: dict[str, Callable[[pl.Series, Log], Records]] = {
     "flow": _flows,
+    "netflow": _netflows,
+    "dhcp": eve_dhcp,
+    "dns": eve_dns,
 }
 EVE = JsonFormat(r'"event_type"\s*:', _read)

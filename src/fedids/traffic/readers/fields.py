@@ -9,7 +9,7 @@ from fedids.tables.cells import by_spelling
 from fedids.tables.labels import flow_label
 from fedids.traffic.addresses import respell
 from fedids.traffic.direction import EVIDENCE, oriented
-from fedids.traffic.flows import FLOW_COLUMNS, LAST_TIME
+from fedids.traffic.flows import FLOW_COLUMNS, ICMP6_REPLIES, ICMP_REPLIES, LAST_TIME
 from fedids.traffic.readers.formats import CsvFormat, Log
 from fedids.traffic.records import Records
 
@@ -18,6 +18,8 @@ COUNTS = ("src_packets", "dst_packets", "src_ip_bytes", "dst_ip_bytes")
 NEEDED = ("start", "src_ip", "src_port", "dst_ip", "dst_port", "protocol", "duration_s", *COUNTS)
 UNSET = ("", "-", "(empty)")
 
+_ETHERNET_BYTES, _VLAN_BYTES = 14, 4
+_BAD_TIME = "with an unreadable time"
 _FLAGS = ("src_flags", "dst_flags")
 _GROUPED = r"^[1-9]\d{0,2}([,'\u2019\s]\d{3})+$"
 _PROTOCOLS = dict.fromkeys(UNSET) | {"tcp": "tcp", "6": "tcp", "udp": "udp", "17": "udp"}
@@ -40,13 +42,13 @@ def to_flows(fields: pl.DataFrame, log: Log) -> Records:
         *(by_spelling(fields[name], _flags) for name in _FLAGS),
         start=seconds(fields["start"]),
         duration_s=numbers(fields["duration_s"]).round(6),
-        protocol=by_spelling(fields["protocol"], lambda text: _words(text).replace_strict(_PROTOCOLS, default="other")),
+        protocol=by_spelling(fields["protocol"], protocols),
         continued=by_spelling(fields["continued"], lambda text: _words(text).is_in(["true", "1"])),
         label=by_spelling(fields["label"], flow_labels),
     )
     ports, counts = pl.col(PORTS), pl.col(COUNTS)
     for cause, checks in {
-        "with an unreadable time": [pl.col("start").is_between(0, LAST_TIME)],
+        _BAD_TIME: [pl.col("start").is_between(0, LAST_TIME)],
         "with an unreadable address": [pl.col("src_ip", "dst_ip").is_not_null()],
         "with no protocol": [pl.col("protocol").is_not_null()],
         "with an unreadable port": [ports.is_between(0, 0xFFFF), ports == ports.floor()],
@@ -73,6 +75,40 @@ def no_states(log: Log) -> FedidsError:
         f"{log.name} does not say how its TCP connections went, so all would look cut off. "
         "Add Zeek's conn_state or history, or src_flags and dst_flags."
     )
+
+
+def timed(rows: pl.DataFrame, log: Log) -> pl.DataFrame:
+    """The rows whose `time` can be read, with that in epoch seconds."""
+    sound = rows.with_columns(seconds(rows["time"])).filter(pl.col("time").is_between(0, LAST_TIME))
+    log.skipped += Counter({_BAD_TIME: rows.height - sound.height})
+    return sound
+
+
+def protocols(text: pl.Series) -> pl.Series:
+    return _words(text).replace_strict(_PROTOCOLS, default="other")
+
+
+def icmp_ports(protocol: pl.Expr, icmp_type: pl.Expr, code: pl.Expr) -> dict[str, pl.Expr]:
+    """The text of the flow table's ports, for records that have ICMP's type and code as numbers."""
+    by_version = (
+        icmp_type.replace_strict(replies | {reply: request for request, reply in replies.items()}, default=code)
+        for replies in (ICMP6_REPLIES, ICMP_REPLIES)
+    )
+    opposite = pl.when(pl.col("src_ip").str.contains(":")).then(next(by_version)).otherwise(next(by_version))
+    return {
+        name: pl.when(protocol == "icmp")
+        .then(port.cast(pl.String))
+        .when(protocol == "other")
+        .then(pl.lit("0"))
+        .otherwise(name)
+        for name, port in zip(PORTS, (icmp_type, opposite), strict=True)
+    }
+
+
+def ip_bytes(frame_bytes: pl.Expr, packets: pl.Expr, vlans: pl.Expr | int = 0) -> pl.Expr:
+    """Without the Ethernet headers, which Suricata and Argus count too."""
+    framing = packets * (_ETHERNET_BYTES + _VLAN_BYTES * vlans)
+    return pl.when(frame_bytes >= framing).then(frame_bytes - framing).otherwise(frame_bytes)
 
 
 def numbers(field: pl.Series) -> pl.Series:

@@ -34,7 +34,15 @@ class Log:
     skipped: Counter[str] = field(default_factory=Counter)
     other_events: int = 0
     other_kind: str = ""
+    is_eve: bool = False
     json_fields: set[str] = field(default_factory=set)
+    opened_tunnels: set[str] = field(default_factory=set)
+    last_flow_ids: list[str] = field(default_factory=list)
+    warnings: dict[str, None] = field(default_factory=dict)
+
+    def warn(self, problem: str) -> None:
+        """Note something about the whole log, to be said once after its name."""
+        self.warnings[problem] = None
 
     def pass_over(self, lines: int, kind: str) -> None:
         """Count lines of one of Zeek's other logs. `kind` says why they are no conn log."""
@@ -49,7 +57,7 @@ class Log:
 class CsvFormat:
     """Rows under a header. `fields` gives the field in each column, by the column's name in lower case.
 
-    A line is its header if it names the `signature` fields, the first of which no row may spell.
+    A line is its header if it names the `signature` fields, the first of which few rows should spell.
     `read` makes records of a frame of text that has the `needed` fields, and whichever others the header names.
     """
 

@@ -2,39 +2,52 @@
 
 import csv
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import polars as pl
 
 from fedids.errors import FedidsError
 from fedids.tables.delimited import split_lines
-from fedids.traffic.readers.eve import EVE
+from fedids.traffic.readers.argus import ARGUS
+from fedids.traffic.readers.eve import EVE, split_unfinished
 from fedids.traffic.readers.fields import COUNTS, FLOW_CSV, PORTS
 from fedids.traffic.readers.formats import CsvFormat, Log, csv_cells
+from fedids.traffic.readers.nfdump import NFDUMP_CSV, NFDUMP_JSON
 from fedids.traffic.readers.zeek import ZEEK_JSON, path_of, wanted
 from fedids.traffic.readers.zeek_conn import CONN
 from fedids.traffic.records import Records
 
 # A line belongs to the first format that it fits. Zeek's JSON fits any object.
-_CSV_FORMATS = (FLOW_CSV,)
-_JSON_FORMATS = (EVE, ZEEK_JSON)
+_CSV_FORMATS = (FLOW_CSV, NFDUMP_CSV, ARGUS)
+_JSON_FORMATS = (EVE, NFDUMP_JSON, ZEEK_JSON)
 _FIRST_NAMES = [*CONN.names("src_ip"), *(name for form in _CSV_FORMATS for name in form.names(form.signature[0]))]
 _HEADER_NAMES = "|".join(map(pl.escape_regex, _FIRST_NAMES))
-_JSON_START = "|".join([r'"(ts|_path)" ?:', *(form.marker for form in _JSON_FORMATS if form.marker)])
+_JSON_START = rf'"(ts|_path)" ?:|{EVE.marker}'
 _LONGEST_LINE, _LONGEST_HEADER = 1 << 22, 1 << 16
 _NO_RECORDS = "that are not records"
 
 
 def is_log(head: bytes) -> bool:
-    """Whether a file that begins so is a log, and not some other table."""
-    lines = head.decode("utf-8-sig", errors="replace").lstrip().splitlines()[:20]
-    return any(
+    """Whether a file that begins so is a log of whole flows, and not NetFlow or some other table."""
+    return not is_netflow(head) and any(
         re.search(_JSON_START, line)
         if line.startswith("{")
         else line.startswith("#separator") or _Header(line).is_header
-        for line in lines
+        for line in _first_lines(head)
     )
+
+
+def is_netflow(head: bytes) -> bool:
+    """Whether a file that begins so holds records of nfdump or Argus, which are still to be paired."""
+    lines = _first_lines(head)
+    if lines and lines[0].startswith(("[", "{")):
+        return bool(re.search(NFDUMP_JSON.marker.encode(), head))
+    return any(_Header(line).form in (NFDUMP_CSV, ARGUS) for line in lines)
+
+
+def _first_lines(head: bytes) -> list[str]:
+    return head.decode("utf-8-sig", errors="replace").lstrip().splitlines()[:20]
 
 
 class _Header:
@@ -71,6 +84,12 @@ class _Header:
         return form.read(fields, log)
 
 
+def _possible_headers(lines: pl.Series) -> Iterator[tuple[int, str]]:
+    places = (~lines.str.contains(r"^([0-9]{4}|\{)")).arg_true()
+    places = places.filter(lines[places].str.contains(rf"(?i-u)^#|{_HEADER_NAMES}"))
+    return zip(places, lines[places], strict=True)
+
+
 def _pass_over(kind: str, lines: pl.Series, log: Log) -> Records:
     log.pass_over(len(lines), kind)
     return Records()
@@ -90,27 +109,45 @@ class LogParser(Log):
     def __init__(self, name: str, *, flows_only: bool = False) -> None:
         super().__init__(name, flows_only)
         self._path: str | None = None
+        self._is_array: bool | None = None
+        self._unfinished = pl.Series(dtype=pl.String)
         self.unread = b""
         self.header = ""
         self._read_rows: Callable[[pl.Series, Log], Records] = partial(_skip, _NO_RECORDS)
 
-    def parse(self, block: bytes) -> Records:
-        """The records of the lines that `block` completes. Fails on a header that lacks columns."""
-        whole, _, self.unread = (self.unread + block.replace(b"\r", b"\n")).rpartition(b"\n")
+    def parse(self, block: bytes, *, more: bool = False) -> Records:
+        """The records of the lines that `block` completes. Fails on a header that lacks columns.
+
+        If there is `more` to come, or the block ends within a line, a record may wait for its other half.
+        """
+        lines = self._lines(block)
+        if more or self.unread:
+            lines, self._unfinished = split_unfinished(lines)
+        parts, start = list[Records](), 0
+        for end, line in _possible_headers(lines):
+            if line.startswith("#") or _Header(line).is_header:
+                parts += self._read_records(lines[start:end])
+                self._read_header(line)
+                start = end + 1
+        return Records.concat(parts + self._read_records(lines[start:]))
+
+    def _lines(self, block: bytes) -> pl.Series:
+        if self._is_array is None and (begun := block.lstrip(b"\xef\xbb\xbf \t\r\n")):
+            self._is_array = begun.startswith(b"[") and bool(re.match(rb"\[\s*(\{|$)", begun))
+        # nfdump's JSON is an array of flat objects, each spread over many lines.
+        text = block.translate(None, b"\r\n\t").replace(b"}", b"}\n") if self._is_array else block.replace(b"\r", b"\n")
+        whole, _, self.unread = (self.unread + text).rpartition(b"\n")
         if len(self.unread) > _LONGEST_LINE:
             raise FedidsError(f"{self.name} has a line of over {_LONGEST_LINE >> 20} MB, so it is damaged or no log.")
-        lines = split_lines(whole).str.strip_chars(" \ufeff")
-        lines = lines.filter(~lines.str.contains(r"^[\s,;|]*$"))
-        has_names = lines.str.contains(f"(?i-u){_HEADER_NAMES}")
-        is_header = lines.str.starts_with("#") | (has_names & ~lines.str.starts_with("{"))
-        parts, start = list[Records](), 0
-        for end in (*is_header.arg_true(), len(lines)):
-            if end > start:
-                parts += self._read_records(lines[start:end])
-            if end < len(lines):
-                self._read_header(lines[end])
-            start = end + 1
-        return Records.concat(parts)
+        lines = split_lines(whole).str.strip_chars(" \ufeff[]," if self._is_array else " \ufeff")
+        unfinished, self._unfinished = self._unfinished, self._unfinished.clear()
+        return pl.concat([unfinished, lines.filter(~lines.str.contains(r"^[\s,;|]*$"))])
+
+    def finish(self) -> Records:
+        """What is left at the log's end."""
+        if self._is_array:
+            self._is_array, self.unread = False, self.unread.strip(b"[], ")
+        return self.parse(b"\n")
 
     def check_is_conn_log(self) -> None:
         """Fail if there were lines of Zeek's other logs. Ask when there have been no records."""
@@ -122,8 +159,6 @@ class LogParser(Log):
             self._path = path[1]
         elif (header := _Header(line)).is_header:
             self._read_rows, self.header, self._path = self._reader(header), line, None
-        elif not line.startswith("#"):
-            self.skipped[_NO_RECORDS] += 1
 
     def _reader(self, header: _Header) -> Callable[[pl.Series, Log], Records]:
         path = self._path or path_of(header.names) or ""
@@ -143,7 +178,7 @@ class LogParser(Log):
         rows, objects, parts = lines.filter(~is_json), lines.filter(is_json), []
         if len(rows):
             parts.append(self._read_rows(rows, self))
-        for form in _JSON_FORMATS:
+        for form in _JSON_FORMATS if len(objects) else ():
             fits = objects.str.contains(form.marker)
             if fits.any():
                 parts.append(form.read(objects.filter(fits), self))

@@ -2,10 +2,9 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Set, Sized
+from collections.abc import Iterator, Set
 from io import BufferedReader
 from itertools import chain
-from typing import TypeVar
 
 from fedids.errors import FedidsError
 from fedids.traffic.packets.decoder import HARMLESS
@@ -15,14 +14,8 @@ from fedids.traffic.readers.captures import CaptureParser
 from fedids.traffic.readers.logs import LogParser
 from fedids.traffic.records import Records
 
-Part = TypeVar("Part", bound=Sized)
-
 _BLOCK_BYTES, _BATCH_PACKETS = 1 << 22, 50_000
 _log = logging.getLogger(__name__)
-
-
-class NoFlowsError(FedidsError):
-    """A file with records, none of which is of use. In a folder, the other files are still read."""
 
 
 def capture_records(stream: BufferedReader, name: str, reader: PacketReader) -> Iterator[Records]:
@@ -54,17 +47,29 @@ def capture_records(stream: BufferedReader, name: str, reader: PacketReader) -> 
         )
 
 
+def last_records(name: str, reader: PacketReader) -> Records:
+    """What is left in `reader` after the last capture."""
+    records = reader.flush()
+    if evictions := reader.meter.evictions:
+        _log.info(f"{name}: {evictions:,} flows were ended early, because too many were open at once.")
+    if unseen := reader.commands.note():
+        _log.info(f"{name}: {unseen}")
+    return records
+
+
 def log_records(stream: BufferedReader, name: str, *, flows_only: bool = False) -> Iterator[Records]:
     """A log's records, in the order of its lines."""
     parser, count = LogParser(name, flows_only=flows_only), 0
-    for block in chain(_blocks(stream, name), [b"\n"]):
-        records = parser.parse(block)
+    for block in chain(_blocks(stream, name), [None]):
+        records = parser.parse(block, more=True) if block else parser.finish()
         count += records.height
         yield records
+    for problem in parser.warnings:
+        _log.warning(f"{name} {problem}")
     if not count:
         parser.check_is_conn_log()
-    if parser.other_events and not count and not parser.skipped:
-        raise NoFlowsError(
+    if parser.other_events and parser.is_eve and not count and not parser.skipped:
+        raise FedidsError(
             f"{name} holds EVE events but no flow events. Add `- flow` to eve-log's types in suricata.yaml."
         )
     other = "of other kinds"
@@ -78,28 +83,22 @@ def _frames(stream: BufferedReader, name: str, parser: CaptureParser) -> Iterato
             return
 
 
-def _groups(parts: Iterator[Part], size: int) -> Iterator[list[Part]]:
-    group, total = [], 0
-    for part in parts:
-        group.append(part)
-        if (total := total + len(part)) >= size:
-            yield group
-            group, total = [], 0
-    if total:
-        yield group
-
-
 def _blocks(stream: BufferedReader, name: str) -> Iterator[bytes]:
-    return map(b"".join, _groups(_reads(stream, name), _BLOCK_BYTES))
-
-
-def _reads(stream: BufferedReader, name: str) -> Iterator[bytes]:
-    """All that there is, even of a gzip file that was cut off."""
+    """All that there is, even of a packed file that is cut off. Other damage fails after what came before it."""
+    reads, size, damage = [], 0, None
     try:
-        yield from iter(lambda: stream.read1(_BLOCK_BYTES), b"")
+        while read := stream.read1(_BLOCK_BYTES):
+            reads.append(read)
+            if (size := size + len(read)) >= _BLOCK_BYTES:
+                yield b"".join(reads)
+                reads, size = [], 0
     except FedidsError as error:
-        if not isinstance(error.__cause__, EOFError):
-            raise
+        damage = error
+    if reads:
+        yield b"".join(reads)
+    if damage and not isinstance(damage.__cause__, EOFError):
+        raise damage
+    if damage:
         _log.warning(f"{name} is a packed file that is cut off; it was read up to the cut.")
 
 
@@ -107,7 +106,7 @@ def _account(name: str, what: str, used: int, skipped: Counter[str], harmless: S
     causes = ", ".join(f"{count:,} {cause}" for cause, count in skipped.most_common())
     is_harmless = skipped.keys() <= harmless
     if not used and not is_harmless:
-        raise NoFlowsError(f"None of the {what} in {name} can be used: {causes}.")
+        raise FedidsError(f"None of the {what} in {name} can be used: {causes}.")
     if skipped:
         level = logging.INFO if used and is_harmless else logging.WARNING
         _log.log(level, f"{name}: skipped {skipped.total():,} of {used + skipped.total():,} {what}: {causes}.")

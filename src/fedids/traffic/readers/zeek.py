@@ -5,11 +5,16 @@ from collections.abc import Collection
 import polars as pl
 
 from fedids.traffic.readers.formats import JsonFormat, Log, ZeekLog, json_records
+from fedids.traffic.readers.hosts import ZEEK_DHCP, ZEEK_DNS
+from fedids.traffic.readers.tunnels import ZEEK_TUNNELS
 from fedids.traffic.readers.zeek_conn import CONN
 from fedids.traffic.records import Records
 
 ZEEK_LOGS: dict[str, ZeekLog] = {
     "conn": CONN,
+    "dhcp": ZEEK_DHCP,
+    "dns": ZEEK_DNS,
+    "tunnel": ZEEK_TUNNELS,
 }
 _ID = pl.Struct(dict.fromkeys(("orig_h", "orig_p", "resp_h", "resp_p"), pl.String))
 

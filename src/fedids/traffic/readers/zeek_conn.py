@@ -8,6 +8,7 @@ from fedids.tables.cells import by_spelling
 from fedids.tables.schema import BENIGN
 from fedids.traffic.readers.fields import NEEDED, UNSET, flow_labels, to_flows
 from fedids.traffic.readers.formats import ZEEK_ENDS, Log, ZeekLog
+from fedids.traffic.readers.tunnels import UDP_TUNNELS, without_tunnel_flows
 from fedids.traffic.records import Records
 
 _FIELDS = {
@@ -21,6 +22,7 @@ _FIELDS = {
     "resp_ip_bytes": "dst_ip_bytes",
     "history": "history",
     "conn_state": "conn_state",
+    "service": "service",
     "label": "label",
     **dict.fromkeys(("detailed-label", "detailed_label", "detailedlabel"), "detail"),
 }
@@ -39,7 +41,9 @@ def _read_fields(fields: pl.DataFrame, log: Log) -> Records:
     if {"label", "detail"} <= set(fields.columns):
         is_attack, detail = by_spelling(fields["label"], flow_labels) != BENIGN, pl.col("detail").str.strip_chars()
         fields = fields.with_columns(label=pl.when(is_attack, ~detail.is_in(UNSET)).then(detail).otherwise("label"))
-    return to_flows(fields, log)
+    if "service" in fields:
+        log.opened_tunnels |= {kind for kind in UDP_TUNNELS if (fields["service"] == kind).any()}
+    return without_tunnel_flows(to_flows(fields, log).flows, log)
 
 
 def _history(fields: pl.DataFrame) -> pl.Series:
