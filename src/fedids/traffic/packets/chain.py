@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from fedids.traffic.packets.frames import Integers
+from fedids.traffic.packets.frames import Integers, Mask
 
 _STEPS_BEFORE_GUESSING, _LEAST_STRETCH = 200, 16
 
@@ -47,3 +47,23 @@ def _stretches(starts: Integers, lengths: Integers, last_start: int) -> dict[int
     is_long = np.diff(bounds) >= _LEAST_STRETCH
     pairs = zip(bounds[:-1][is_long].tolist(), bounds[1:][is_long].tolist(), strict=True)
     return {int(starts[first]): (starts[first:stop], int(ends[stop - 1])) for first, stop in pairs}
+
+
+def next_marked(marks: Mask) -> Integers:
+    """For each place and the one past the end, the first marked place from there on, or else the length."""
+    places = np.append(np.flatnonzero(marks), len(marks))
+    return np.repeat(places, np.diff(places, prepend=-1))
+
+
+def follow(ends: Integers) -> Integers:
+    """The places that are visited by going from 0 to `ends[0]`, and so on."""
+    # Only leaps take a turn of the loop, and a flood of one-packet flows has none.
+    size, leaps = len(ends), []
+    next_leap, pointers = next_marked(ends != np.arange(1, size + 1)).data, ends.data
+    place = next_leap[0]
+    while place < size:
+        leaps.append(place)
+        place = next_leap[pointers[place]]
+    passed_over, starts = np.zeros(size + 1, np.int8), np.array(leaps, np.int64)
+    passed_over[starts + 1], passed_over[ends[starts]] = 1, -1
+    return np.flatnonzero(passed_over[:-1].cumsum(dtype=np.int8) == 0)

@@ -13,9 +13,6 @@ from fedids.traffic.packets.ip import ICMP, ICMP6, TCP, UDP, Fragments, Headers,
 from fedids.traffic.packets.links import ARP, IPV4, IPV6, UNSUPPORTED, Macs, Payloads, payloads, read_macs
 from fedids.traffic.packets.tunnels import OVERHEAD, Tunnels
 
-_u8, _u16 = u8, u16
-__all__ = ["TCP", "UDP", "Frames", "Integers", "joined", "runs"]
-
 Packets = NDArray[np.void]
 
 END = np.dtype([("ip", "u1", 16), ("port", ">u2")])

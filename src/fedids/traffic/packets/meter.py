@@ -12,6 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fedids.traffic.flows import DNS_IDLE_S, FIN, LINGER_S, REPORT_EVERY_S, RST, SYN
+from fedids.traffic.packets.chain import follow, next_marked
 from fedids.traffic.packets.clients import Clients
 from fedids.traffic.packets.decoder import Packets
 from fedids.traffic.packets.digests import grouped
@@ -161,47 +162,27 @@ def _connections(flags: NDArray[np.uint8], gap_us: Integers, is_apart: Mask, clo
     # Most packets are plain ones that soon follow another such. They neither begin nor end anything.
     is_plain = flags & 0x77 == 0
     rows = np.flatnonzero(~(is_plain & np.roll(is_plain, 1)) | is_apart | (gap_us > _LINGER_US))
-    return rows[_follow(_connection_ends(flags[rows], gap_us[rows], is_apart[rows], clock_us[rows]))]
+    return rows[follow(_connection_ends(flags[rows], gap_us[rows], is_apart[rows], clock_us[rows]))]
 
 
 def _connection_ends(flags: NDArray[np.uint8], gap_us: Integers, is_apart: Mask, clock_us: Integers) -> Integers:
     """For each place, the one where the next connection begins if one begins here."""
     is_attempt = _is_attempt(flags)
-    both_fins = np.maximum(_next(flags & FIN != 0), _next(flags & FIN << 4 != 0))
-    closed_at = np.minimum(_next(flags & (RST | RST << 4) != 0), both_fins)[:-1]
-    reopened = _next(is_attempt | (gap_us > _LINGER_US)).take(closed_at + 1, mode="clip")
-    ends = np.minimum(_next(is_apart)[1:], reopened)
+    both_fins = np.maximum(next_marked(flags & FIN != 0), next_marked(flags & FIN << 4 != 0))
+    closed_at = np.minimum(next_marked(flags & (RST | RST << 4) != 0), both_fins)[:-1]
+    reopened = next_marked(is_attempt | (gap_us > _LINGER_US)).take(closed_at + 1, mode="clip")
+    ends = np.minimum(next_marked(is_apart)[1:], reopened)
 
     attempts = np.flatnonzero(is_attempt)
-    answered = _next(flags != np.roll(flags, 1))[attempts + 1]
+    answered = next_marked(flags != np.roll(flags, 1))[attempts + 1]
     given_up = np.searchsorted(clock_us, clock_us[attempts] + _LINGER_US)
     ends[attempts] = np.where(given_up <= answered, np.minimum(given_up, ends[attempts]), ends[attempts])
     return ends
-
-
-def _next(marks: Mask) -> Integers:
-    """For each place and the one past the end, the first marked place from there on, or else the length."""
-    places = np.append(np.flatnonzero(marks), len(marks))
-    return np.repeat(places, np.diff(places, prepend=-1))
-
-
-def _follow(ends: Integers) -> Integers:
-    """The places that are visited by going from 0 to `ends[0]`, and so on."""
-    # Only leaps take a turn of the loop, and a flood of one-packet flows has none.
-    size, leaps = len(ends), []
-    next_leap, pointers = _next(ends != np.arange(1, size + 1)).data, ends.data
-    place = next_leap[0]
-    while place < size:
-        leaps.append(place)
-        place = next_leap[pointers[place]]
-    passed_over, starts = np.zeros(size + 1, np.int8), np.array(leaps, np.int64)
-    passed_over[starts + 1], passed_over[ends[starts]] = 1, -1
-    return np.flatnonzero(passed_over[:-1].cumsum(dtype=np.int8) == 0)
 
 
 def _flags_so_far(flags: NDArray[np.uint8], first: Integers) -> NDArray[np.uint8]:
     """Add to each flow's flags those of its connection's earlier flows, which begin at `first`."""
     if (first != np.arange(len(flags))).any():
         for bit in 1 << np.arange(8, dtype=np.uint8):
-            flags |= (_next(flags & bit != 0)[first] <= np.arange(len(flags))) * bit
+            flags |= (next_marked(flags & bit != 0)[first] <= np.arange(len(flags))) * bit
     return flags

@@ -5,8 +5,9 @@ The function is the service choice. The two kinds of request number theirs apart
 
 import numpy as np
 
-from fedids.traffic.packets.decoder import UDP
-from fedids.traffic.protocols.protocol import Functions, Lengths, Messages, Octets, Protocol, Requests, word
+from fedids.traffic.packets.frames import Octets
+from fedids.traffic.packets.ip import UDP
+from fedids.traffic.protocols.protocol import Functions, Lengths, Messages, Protocol, Requests, word
 
 CONFIRMED, UNCONFIRMED = 0, 1
 _FORWARDED, _CARRY_NPDU = 0x04, (0x04, 0x09, 0x0A, 0x0B)

@@ -8,20 +8,16 @@ import polars as pl
 
 from fedids.traffic.addresses import spell
 from fedids.traffic.flows import SYN, iso_time
-from fedids.traffic.packets.decoder import TCP, UDP, Decoded, Integers, runs
+from fedids.traffic.packets.decoder import Decoded
+from fedids.traffic.packets.frames import Integers, runs
+from fedids.traffic.packets.ip import TCP, UDP
 from fedids.traffic.protocols import PROTOCOLS, function_name
 from fedids.traffic.protocols.framing import Found
 from fedids.traffic.protocols.protocol import Messages, Protocol
-from fedids.traffic.protocols.reassembly import (
-    SEGMENT,
-    STREAM_BITS,
-    Reassembler,
-    Segments,
-    read_datagrams,
-    stable_order,
-)
+from fedids.traffic.protocols.reassembly import SEGMENT, STREAM_BITS, Reassembler, Segments, read_datagrams
 from fedids.traffic.records import COMMAND_COLUMNS
 
+_BYTES_AT_ONCE = 1 << 19
 _NO_COMMANDS = COMMAND_COLUMNS.to_frame()
 _PROTOCOLS = tuple(PROTOCOLS.values())
 _READERS = [(protocol, transport) for protocol in _PROTOCOLS for transport in protocol.transports]
@@ -80,12 +76,16 @@ class CommandDecoder:
         self._whole[protocol.name] += int(np.count_nonzero(is_own & ~is_cut & (segments["length"] > 0)))
         if not segments["length"].any() and not segments["is_syn"].any():
             return []
-        if transport == TCP:
-            segments, found = self._reassemblers[protocol.name].feed(segments, data)
-        else:
-            found = read_datagrams(protocol, segments, data)
-        self._messages[protocol.name] += len(found.at)
-        return _commands(protocol, segments, found)
+        parts = []
+        # Crafted bytes can make each place a possible message, which takes memory.
+        for new in np.split(segments, np.flatnonzero(np.diff(segments["length"].cumsum() // _BYTES_AT_ONCE)) + 1):
+            if transport == TCP:
+                referred, found = self._reassemblers[protocol.name].feed(new, data)
+            else:
+                referred, found = new, read_datagrams(protocol, new, data)
+            self._messages[protocol.name] += len(found.at)
+            parts += _commands(protocol, referred, found)
+        return parts
 
 
 def for_print(commands: pl.DataFrame) -> pl.DataFrame:
@@ -125,7 +125,7 @@ def _commands(protocol: Protocol, segments: Segments, found: Found) -> list[pl.D
         order = np.argsort(at, kind="stable")
         function, subfunction = function[order], subfunction[order]
         message = np.searchsorted(found.at, at[order], "right") - 1
-    order = stable_order(found.row[message])
+    order = np.sort(found.row[message] << 32 | np.arange(len(at))) & 0xFFFFFFFF
     message, function, subfunction = message[order], function[order], subfunction[order]
 
     # The messages lie stream by stream, so the addresses are spelt once for each.

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from fedids.traffic.packets.decoder import TCP, UDP
-from fedids.traffic.protocols.protocol import Functions, Lengths, Messages, Octets, Protocol, Requests
+from fedids.traffic.packets.frames import Octets
+from fedids.traffic.packets.ip import TCP, UDP
+from fedids.traffic.protocols.protocol import Functions, Lengths, Messages, Protocol, Requests
 
 RESPONSES = (129, 130, 131)
 _FROM_MASTER, _FIRST_SEGMENT, _USER_DATA = 0x80, 0x40, (0x43, 0x44)

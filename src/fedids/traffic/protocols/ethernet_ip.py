@@ -8,9 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedids.traffic.packets.decoder import TCP, UDP, Integers
+from fedids.traffic.packets.frames import Integers, Octets
+from fedids.traffic.packets.ip import TCP, UDP
 from fedids.traffic.protocols.framing import spread
-from fedids.traffic.protocols.protocol import MISSING, Functions, Lengths, Messages, Octets, Protocol, Requests, word
+from fedids.traffic.protocols.protocol import MISSING, Functions, Lengths, Messages, Protocol, Requests, word
 
 LISTS = (0x04, 0x63, 0x64)
 ENCAPSULATION = 1 << 17

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from fedids.traffic.packets.decoder import Integers, runs
-from fedids.traffic.packets.meter import _follow
-from fedids.traffic.protocols.protocol import Mask, Octets, Protocol
+from fedids.traffic.packets.chain import follow, next_marked
+from fedids.traffic.packets.frames import Integers, Mask, Octets, runs
+from fedids.traffic.protocols.protocol import Protocol
 
 _BLOCK = 32
 
@@ -60,7 +60,7 @@ def gather(buffer: bytes, offset: Integers, size: Integers, spare: int = 0) -> O
         within = spread(np.zeros_like(blocks), blocks) * _BLOCK
         source, target = np.repeat(source, blocks) + within, np.repeat(target, blocks) + within
     data = np.zeros(total + _BLOCK + spare, np.uint8)
-    copied = runs(buffer.ljust(source.max(initial=0) + _BLOCK), source, _BLOCK).view(f"V{_BLOCK}")[:, 0]
+    copied = runs(buffer, source, _BLOCK).view(f"V{_BLOCK}")[:, 0]
     np.ndarray(total + 1, copied.dtype, data, strides=(1,))[target] = copied
     return data[: total + spare]
 
@@ -97,8 +97,7 @@ def find_messages(protocol: Protocol, pieces: Pieces, buffer: bytes) -> Found:
 
 def _chain(start: Integers, end: Integers, may_resume: Mask) -> Integers:
     """Which of the possible messages are real."""
-    resumes = np.append(np.flatnonzero(may_resume), len(start))
-    next_resume = np.repeat(resumes, np.diff(resumes, prepend=-1))
+    next_resume = next_marked(may_resume)
     after = np.arange(1, len(start) + 1)
     overlapping = np.flatnonzero(start[1:] < end[:-1])
     after[overlapping] = np.searchsorted(start, end[overlapping])
@@ -106,6 +105,6 @@ def _chain(start: Integers, end: Integers, may_resume: Mask) -> Integers:
     # Most lookalikes have nothing that leads to them, and each would cost the walk a step.
     is_reached = np.append(may_resume, False)
     is_reached[after] = True
-    is_reached[: resumes[0]] = False
+    is_reached[: next_resume[0]] = False
     reached = np.flatnonzero(is_reached[:-1])
-    return reached[_follow((is_reached.cumsum() - 1)[after[reached]])]
+    return reached[follow((is_reached.cumsum() - 1)[after[reached]])]

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from fedids.traffic.packets.decoder import TCP, Integers
-from fedids.traffic.protocols.protocol import Functions, Lengths, Mask, Messages, Octets, Protocol, Requests
+from fedids.traffic.packets.frames import Integers, Mask, Octets
+from fedids.traffic.packets.ip import TCP
+from fedids.traffic.protocols.protocol import Functions, Lengths, Messages, Protocol, Requests
 
 PORT = 2404
 _READ = 102

@@ -2,18 +2,9 @@
 
 import numpy as np
 
-from fedids.traffic.packets.decoder import TCP, UDP, Integers
-from fedids.traffic.protocols.protocol import (
-    MISSING,
-    Functions,
-    Lengths,
-    Mask,
-    Messages,
-    Octets,
-    Protocol,
-    Requests,
-    word,
-)
+from fedids.traffic.packets.frames import Integers, Mask, Octets
+from fedids.traffic.packets.ip import TCP, UDP
+from fedids.traffic.protocols.protocol import MISSING, Functions, Lengths, Messages, Protocol, Requests, word
 
 DIAGNOSTICS, UMAS = 8, 90
 _PORT = 502

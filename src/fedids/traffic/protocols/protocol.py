@@ -9,11 +9,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fedids.traffic.packets.decoder import Integers
+from fedids.traffic.packets.frames import Integers, Mask, Octets
 from fedids.traffic.records import Operation
 
-Octets = NDArray[np.uint8]
-Mask = NDArray[np.bool]
 Lengths = NDArray[np.integer]
 
 MISSING = 1 << 24

@@ -4,15 +4,15 @@ Nothing waits behind a lost segment. A stream, which is one direction of a conne
 read, and holds the bytes that gave no message yet. Both join the next batch as its earliest segments.
 """
 
-import os
-
 import numpy as np
 from numpy.typing import NDArray
 
 from fedids.traffic.flows import TCP_IDLE_S
-from fedids.traffic.packets.decoder import END, Integers, joined
+from fedids.traffic.packets.decoder import END
+from fedids.traffic.packets.digests import digest, grouped
+from fedids.traffic.packets.frames import Integers, Mask, joined
 from fedids.traffic.protocols.framing import Found, Pieces, find_messages, gather, spread
-from fedids.traffic.protocols.protocol import Mask, Protocol
+from fedids.traffic.protocols.protocol import Protocol
 
 Segments = NDArray[np.void]
 SEGMENT = np.dtype(
@@ -35,8 +35,6 @@ MOST_OF_A_STREAM, MOST_KEPT, MOST_BYTES = 64, 20_000, 1 << 20
 STREAM_BITS = 40
 """All streams lie on one axis, this many bits apart, so that nothing wraps. The low 32 are the sequence number."""
 _WINDOW, _LONGEST_MESSAGE = 1 << 20, 1 << 18
-# Random, so that nobody can choose ports that share another stream's state. The result does not depend on them.
-_HASH_FACTORS = np.frombuffer(os.urandom(8 * END.itemsize // 2), np.uint64)
 
 
 class Reassembler:
@@ -103,18 +101,9 @@ def read_datagrams(protocol: Protocol, datagrams: Segments, data: bytes) -> Foun
     return find_messages(protocol, Pieces._make(field[used] for field in pieces), data)
 
 
-def stable_order(keys: Integers) -> Integers:
-    """As a stable argsort, and much faster, for keys that leave room in 64 bits for their places."""
-    bits = len(keys).bit_length()
-    return np.sort(keys << bits | np.arange(len(keys))) & (1 << bits) - 1
-
-
 def _by_ends(segments: Segments) -> tuple[Integers, Mask]:
     """An order that brings together what one end sent to another, as it arrived, and the first of each such group."""
-    words = segments.view(np.uint32).reshape(len(segments), -1)[:, : len(_HASH_FACTORS)]
-    hashes = np.einsum("ij,j->i", words, _HASH_FACTORS).view(np.int64)
-    order = stable_order(hashes >> len(segments).bit_length())
-    return order, np.append(True, np.diff(hashes[order]) != 0)
+    return grouped(digest(segments.view(np.uint8).reshape(len(segments), -1)[:, : 2 * END.itemsize]))
 
 
 def _first_arrived(start: Integers, end: Integers, is_read: Mask) -> tuple[Integers, Integers, Integers]:

@@ -6,8 +6,9 @@ holds "request" (0x40) and the function group.
 
 import numpy as np
 
-from fedids.traffic.packets.decoder import TCP, Integers
-from fedids.traffic.protocols.protocol import Functions, Lengths, Mask, Messages, Octets, Protocol, Requests, word
+from fedids.traffic.packets.frames import Integers, Mask, Octets
+from fedids.traffic.packets.ip import TCP
+from fedids.traffic.protocols.protocol import Functions, Lengths, Messages, Protocol, Requests, word
 
 JOB, USERDATA, PLUS_REQUEST = 1, 7, 0x31
 _DATA_UNIT, _S7COMM, _S7COMM_PLUS, _PROGRAM_INVOCATION = 0xF0, 0x32, 0x72, 0x28
