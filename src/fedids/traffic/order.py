@@ -16,6 +16,8 @@ LATENESS_S, LEAP_S = 300, 600
 TIME_BITS = 44
 _TIMELINE_BITS = 19
 _MOST_TIMELINES = 8
+_BLOCK_ROWS = 1024
+_DUE_MS = due_ms()
 _FLOW_WEIGHT = 8
 """A flow, with its features, takes the room of so many other records."""
 
@@ -118,6 +120,10 @@ class Continuity:
         return bool(is_broken)
 
 
+def _fits(lead_ms: int | NDArray[np.int64]) -> bool | NDArray[np.bool_]:
+    return (lead_ms >= -LATENESS_S * 1000) & (lead_ms <= LEAP_S * 1000)
+
+
 @dataclass(slots=True)
 class Timeline:
     """A stretch of flows without a jump in time."""
@@ -147,19 +153,27 @@ class Clock:
 
     def ticks(self, flows: pl.DataFrame) -> NDArray[np.int64]:
         """Each flow's `Timeline.tick`."""
-        ticks = []
-        for row, time in enumerate(flows.select(due_ms()).to_series().to_list(), self.rows):
-            for line in self.timelines:
-                if -LATENESS_S * 1000 <= time - line.now_ms <= LEAP_S * 1000:
-                    break
-            else:
-                line = self._begin(time, row)
-            if time > line.now_ms:
-                line.now_ms = time
-            line.last_row = row
-            ticks.append(line.number << TIME_BITS | line.now_ms)
-        self.rows += flows.height
-        return np.array(ticks, np.int64)
+        times = flows.select(_DUE_MS).to_series().to_numpy()
+        blocks = (times[top : top + _BLOCK_ROWS] for top in range(0, len(times), _BLOCK_ROWS))
+        return np.concatenate([np.zeros(0, np.int64), *map(self._advance, blocks)])
+
+    def _advance(self, times: NDArray[np.int64]) -> NDArray[np.int64]:
+        first_row, self.rows = self.rows, self.rows + len(times)
+        for line in self.timelines[:1]:  # Mostly, all of them fit the timeline that each would try first.
+            now = np.maximum.accumulate(np.append(line.now_ms, times))
+            if np.all(_fits(times - now[:-1])):
+                line.now_ms, line.last_row = int(now[-1]), self.rows - 1
+                return line.number << TIME_BITS | now[1:]
+        return np.array([self._tick(time, row) for row, time in enumerate(times.tolist(), first_row)], np.int64)
+
+    def _tick(self, time_ms: int, row: int) -> int:
+        for line in self.timelines:
+            if _fits(time_ms - line.now_ms):
+                break
+        else:
+            line = self._begin(time_ms, row)
+        line.now_ms, line.last_row = max(line.now_ms, time_ms), row
+        return line.tick
 
     def _begin(self, time_ms: int, row: int) -> Timeline:
         recent = sorted(self.timelines, key=lambda line: -line.last_row)[: _MOST_TIMELINES - 1]
