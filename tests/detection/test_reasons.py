@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -35,3 +37,23 @@ def test_a_flagged_row_names_its_odd_column_in_the_users_units(columns):
     names = [column.name for column in columns]
     assert reasons.to_list() == [None, *(text if name in names else None for name, text in REASONS.items())]
     assert main.to_list() == [None, *(name if name in names else None for name in REASONS)]
+
+
+def test_a_usual_value_is_never_a_reason_even_where_it_counts_most():
+    schema = Schema(columns=(BYTES, RATE, MODE))
+    benign = pl.DataFrame({"bytes": [0.0] * 999 + [0.5], "rate": [0.0] * 999 + [0.5], "mode": ["b"] * 999 + ["a"]})
+    profile, rows = Profile(schema, FeatureSettings()), Rows.from_frame(benign, schema)
+    encoder = replace(profile.encoder(profile.measure(rows)), scale=np.ones(5, np.float32))
+    baseline = Baseline.fit(measure_moments(encoder.encode(rows), schema), schema)
+    rule = Rule(encoder, np.float32([0, 9]), 0.01, baseline)
+    odd = pl.DataFrame({"bytes": [0.5, 0.0, 0.0, None], "rate": [0.0] * 4, "mode": ["b", "a", "b", "b"]})
+    features = encoder.encode(Rows.from_frame(odd, schema))
+
+    reasons, main = give_reasons(rule, odd, features, rule.decide(features, np.zeros((4, 2), np.float32)))
+    assert reasons.to_list() == [
+        "bytes 0.5 (usual 0)",
+        "mode a (usual b)",
+        "no column differs from its usual value",
+        "bytes missing (usual 0)",
+    ]
+    assert main.to_list() == ["bytes", "mode", None, "bytes"]

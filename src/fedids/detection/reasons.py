@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from fedids.detection.decision import Rule, Verdicts
 from fedids.detection.novelty import Matrix
 from fedids.features.encoder import Encoder, feature_names
+from fedids.tables.schema import Schema
 
 Positions = NDArray[np.intp]
 
@@ -14,6 +15,7 @@ _MOST = 3
 _WORTH_NAMING = 0.1
 """A later reason counts at least this share of the first."""
 _DIGITS, _LONGEST_TEXT = 6, 60
+_NO_REASON = "no column differs from its usual value"
 
 
 def give_reasons(rule: Rule, frame: pl.DataFrame, features: Matrix, verdicts: Verdicts) -> tuple[pl.Series, pl.Series]:
@@ -32,38 +34,57 @@ def give_reasons(rule: Rule, frame: pl.DataFrame, features: Matrix, verdicts: Ve
         start = names.index(columns[place])
         shares[:, place] = shares[:, start : start + names.count(columns[place])].sum(axis=1)
     shares = np.ascontiguousarray(shares[:, : len(columns)])
+    # A usual value can count, where the row's other values lead one to expect another. It is those that are named.
+    cells, usuals = _Cells(frame, flagged, schema), _usual_texts(encoder, usual)
+    shares[cells.equal(usuals)] = -np.inf
 
     rows, chosen, is_named = np.arange(len(flagged)), [], []
     first = shares.max(axis=1)
     for rank in range(min(_MOST, len(columns))):
         chosen.append(shares.argmax(axis=1))
-        is_named.append(pl.Series((shares[rows, chosen[-1]] >= _WORTH_NAMING * first) | (rank == 0)))
+        share = shares[rows, chosen[-1]]
+        is_named.append(pl.Series((share > -np.inf) & ((share >= _WORTH_NAMING * first) | (rank == 0))))
         shares[rows, chosen[-1]] = -np.inf
-    texts = _texts(frame, encoder, usual, np.tile(flagged, len(chosen)), np.concatenate(chosen))
+    places = np.concatenate(chosen)
+    name, usual_text = (pl.Series(texts).gather(places) for texts in (columns, usuals))
+    texts = name + " " + cells.texts(np.tile(rows, len(chosen)), places) + " (usual " + usual_text + ")"
     parts = (pl.when(named).then(texts.slice(at * len(rows), len(rows))) for at, named in enumerate(is_named))
-    joined = pl.select(pl.concat_str(parts, separator="; ", ignore_nulls=True)).to_series()
-    return reasons.clone().scatter(flagged, joined), reasons.scatter(flagged, pl.Series(columns).gather(chosen[0]))
+    joined, main = pl.select(
+        joined=pl.concat_str(parts, separator="; ", ignore_nulls=True).replace("", _NO_REASON),
+        main=pl.when(is_named[0]).then(name.head(len(rows))),
+    )
+    return reasons.clone().scatter(flagged, joined), reasons.scatter(flagged, main)
 
 
-def _texts(frame: pl.DataFrame, encoder: Encoder, usual: Matrix, rows: Positions, columns: Positions) -> pl.Series:
-    """A reason for each of these cells, with the columns counted as the encoder orders them."""
-    numbers = [column.name for column in encoder.schema.numbers]
-    categories = [column.name for column in encoder.schema.categories]
+class _Cells:
+    """Some rows' values as a reason shows them, with the columns counted as the encoder orders them."""
 
-    def pick(names: list[str], places: Positions) -> pl.Expr:
-        is_here = pl.Series((places >= 0) & (places < len(names)))
-        cells = pl.when(is_here).then(pl.Series(places * frame.height + rows))
-        return pl.lit(pl.concat(map(frame.get_column, names))).gather(cells)
+    def __init__(self, frame: pl.DataFrame, rows: Positions, schema: Schema) -> None:
+        frame = frame[rows]
+        self._numbers = np.array([frame[column.name].to_numpy() for column in schema.numbers]).reshape(-1, len(rows))
+        self._categories = [frame[column.name].cast(pl.String).fill_null("missing") for column in schema.categories]
 
-    values = []
-    if numbers:
-        number = pick(numbers, columns)
+    def equal(self, texts: list[str]) -> NDArray[np.bool_]:
+        """Which cells [rows, columns] would read as their column's text."""
+        count = len(self._numbers)
+        numbers = np.array(texts[:count], np.float64)[:, None]
+        last_digit = np.minimum(10 ** (np.floor(np.log10(np.abs(numbers) + 1e-30)) + 1 - _DIGITS), 1)
+        categories = ((cells == text).to_numpy() for cells, text in zip(self._categories, texts[count:], strict=True))
+        return np.vstack([np.abs(self._numbers - numbers) <= last_digit / 2, *categories]).T
+
+    def texts(self, rows: Positions, columns: Positions) -> pl.Series:
+        count, height = self._numbers.shape
+        cells, is_number = pl.Series(columns * height + rows), pl.Series(columns < count)
+        number = pl.lit(pl.Series(self._numbers.ravel(), dtype=pl.Float64)).gather(pl.when(is_number).then(cells))
         shown = pl.when(number.abs() < 10**_DIGITS).then(number.round_sig_figs(_DIGITS)).otherwise(number.round())
-        values.append(shown.cast(pl.String).str.strip_suffix(".0"))
-    if categories:
-        values.append(pick(categories, columns - len(numbers)).cast(pl.String).str.head(_LONGEST_TEXT))
-    names, usuals = (pl.Series(texts).gather(columns) for texts in (numbers + categories, _usual_texts(encoder, usual)))
-    return pl.select(pl.format("{} {} (usual {})", names, pl.coalesce(*values, pl.lit("missing")), usuals)).to_series()
+        category = pl.lit(pl.concat([pl.Series(dtype=pl.String), *self._categories]))
+        return pl.select(
+            pl.coalesce(
+                shown.fill_nan(None).cast(pl.String).str.strip_suffix(".0"),
+                category.gather(pl.when(~is_number).then(cells - count * height)).str.head(_LONGEST_TEXT),
+                pl.lit("missing"),
+            )
+        ).to_series()
 
 
 def _usual_texts(encoder: Encoder, usual: Matrix) -> list[str]:
