@@ -92,7 +92,9 @@ def test_calibrating_again_and_again_does_not_add_up_false_alarms(detector):
 
 
 def test_only_plenty_of_rows_tighten_the_threshold(detector):
-    loose = detector.calibrate(routine(1500, seed=11), false_alarms=0.002)
+    # Routine alone lies within the tolerance, where the threshold is as low as it gets.
+    varied = together(routine(1500, seed=11), routine(10, port=53).with_columns(pl.col("start") + 3000))
+    loose = detector.calibrate(varied, flagged="normal", false_alarms=0.002)
     before = loose.model.rule.distance_threshold
     assert loose.calibrate(routine(100), false_alarms=0.1).model.rule.distance_threshold >= before
     assert loose.calibrate(routine(1500), false_alarms=0.1).model.rule.distance_threshold < before

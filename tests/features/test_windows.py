@@ -76,8 +76,8 @@ def test_saved_windows_count_on_as_if_they_had_never_stopped(flows, batch):
 def test_saved_windows_outlast_a_change_in_the_hashes_of_polars(monkeypatch):
     before = Windows()
     before.add(flow_table({}, {}))
-    saved, hash_of = before.to_bytes(), pl.Expr.hash
-    monkeypatch.setattr(pl.Expr, "hash", lambda column, seed: hash_of(column, seed + 99))
+    saved, hash_of = before.to_bytes(), pl.Series.hash
+    monkeypatch.setattr(pl.Series, "hash", lambda column, seed: hash_of(column, seed + 99))
     assert Windows.from_bytes(saved).add(flow_table({}))["service_flows_1m"].item() == 3
 
 

@@ -57,13 +57,15 @@ def _moments(rows: int, sums: NDArray[np.float64], products: NDArray[np.float64]
 class Baseline:
     """Benign traffic's `mean` [width], and the flattened square matrix that whitens departures from it.
 
-    `windows` holds the positions of a flow's counts: those over any window, and then those over each longer one.
+    `windows` holds the positions of a flow's counts: those over any window, and then those over each longer one. Its
+    volumes come last, if it has any. Distances are in units of `tolerance` standard deviations.
     """
 
     mean: _Packed
     whitening: _Packed
     squashed: bool
     windows: tuple[tuple[int, ...], ...]
+    tolerance: float = 1
 
     @classmethod
     def fit(cls, total: Arrays, schema: Schema) -> Self:
@@ -71,6 +73,8 @@ class Baseline:
         mean = total["benign_sums"] / rows
         products = np.zeros((len(mean), len(mean)))
         products[np.triu_indices(len(mean))] = total["benign_products"] / rows
+        volumes = list(_volumes(schema))
+        products[volumes, volumes] += feature_set(schema).volume_ridge
         variances, axes = np.linalg.eigh(products - np.outer(mean, mean), "U")
         # Rounding in the sums can leave a variance just below zero.
         whitening = axes / np.sqrt(np.maximum(variances, 0) + feature_set(schema).ridge)
@@ -83,7 +87,9 @@ class Baseline:
         windows = (
             tuple(at for at, column in enumerate(schema.numbers) if column.name.endswith(end)) for end in endings
         )
-        return cls(mean, whitening, features.squashed, tuple(windows))
+        return cls(
+            mean, whitening, features.squashed, tuple(filter(None, (*windows, _volumes(schema)))), features.tolerance
+        )
 
     @property
     def usual(self) -> Matrix:
@@ -92,50 +98,68 @@ class Baseline:
 
     def as_moments(self, rows: int) -> Arrays:
         """What so many rows of the traffic behind this baseline would add to `moments_layout`."""
-        colouring = np.linalg.inv(self.whitening.reshape(len(self.mean), -1).astype(np.float64))
+        colouring = np.linalg.inv(self._matrix.astype(np.float64))
         mean = self.mean.astype(np.float64)
         return _moments(rows, rows * mean, rows * (colouring.T @ colouring + np.outer(mean, mean)))
 
     def distances(self, features: Matrix) -> Matrix:
         with one_thread:
-            squares: Matrix = np.concatenate([self._squares(block) for block in self._departures(features)])
-        return np.sqrt(squares)
+            squares: Matrix = np.concatenate([_squares(block) for _, block in self._departures(features)])
+        return np.sqrt(np.divide(squares, self.tolerance**2, out=squares))
 
     def shares(self, features: Matrix) -> Matrix:
         """What each feature adds to a row's squared distance [rows, width]."""
         with one_thread:
-            return np.concatenate([block * (block @ self._precision) for block in self._departures(features)])
+            return np.concatenate([block * (block @ self._precision) for block, _ in self._departures(features)])
 
-    def _departures(self, features: Matrix) -> Iterator[Matrix]:
-        """Too little traffic is no attack: windows are empty whenever a capture begins or a sensor restarts.
+    def _departures(self, features: Matrix) -> Iterator[tuple[Matrix, Matrix]]:
+        """Blocks of departures from the mean, plain and whitened.
 
+        Too little traffic is no attack: windows are empty whenever a capture begins, and its last minute is cut short.
         So counts below what the rest of the flow leads one to expect are raised to that, where this brings it nearer.
         """
         for block in _blocks(features, self.squashed):
             departures = block - self.mean
+            whitened = departures @ self._matrix
             if self.windows:
+                excesses = self._excesses
+                counts = slice(excesses[0].shape[1])
                 raised = departures.copy()
-                for excess in self._excesses:
-                    raised -= np.minimum(raised @ excess, 0)
-                np.copyto(departures, raised, where=(self._squares(raised) < self._squares(departures))[:, None])
-            yield departures
+                for excess in excesses:
+                    raised[:, counts] -= np.minimum(raised @ excess, 0)
+                nearer = whitened + (raised[:, counts] - departures[:, counts]) @ self._matrix[counts]
+                is_farther = _squares(nearer) >= _squares(whitened)
+                raised[is_farther], nearer[is_farther] = departures[is_farther], whitened[is_farther]
+                departures, whitened = raised, nearer
+            yield departures, whitened
 
-    def _squares(self, departures: Matrix) -> Matrix:
-        whitened = departures @ self.whitening.reshape(len(self.mean), -1)
-        return np.asarray(np.einsum("ij,ij->i", whitened, whitened))
+    @property
+    def _matrix(self) -> Matrix:
+        return self.whitening.reshape(len(self.mean), -1)
 
     @cached_property
     def _precision(self) -> Matrix:
-        matrix = self.whitening.reshape(len(self.mean), -1)
-        return matrix @ matrix.T
+        return self._matrix @ self._matrix.T
 
     @cached_property
     def _excesses(self) -> list[Matrix]:
-        """For each of `windows`, the map from departures to how far those counts exceed what the others predict."""
-        excesses = [np.zeros_like(self._precision) for _ in self.windows]
+        """For each of `windows`, the map from departures to how far those counts exceed what the others predict.
+
+        Counts are among the first features, and the maps end with the last of them.
+        """
+        precision, end = self._precision, 1 + max(at for columns in self.windows for at in columns)
+        excesses = [np.zeros((len(precision), end), np.float32) for _ in self.windows]
         for excess, columns in zip(excesses, map(list, self.windows), strict=True):
-            excess[:, columns] = np.linalg.solve(self._precision[np.ix_(columns, columns)], self._precision[columns]).T
+            excess[:, columns] = np.linalg.solve(precision[np.ix_(columns, columns)], precision[columns]).T
         return excesses
+
+
+def _squares(whitened: Matrix) -> Matrix:
+    return np.asarray(np.einsum("ij,ij->i", whitened, whitened))
+
+
+def _volumes(schema: Schema) -> tuple[int, ...]:
+    return tuple(at for at, column in enumerate(schema.numbers) if column.name in feature_set(schema).volumes)
 
 
 def _blocks(features: Matrix, squashed: bool) -> Iterator[Matrix]:

@@ -2,6 +2,9 @@
 
 Flows are taken in the order given, which `EventOrder` sets. A flow's windows hold itself and earlier flows of the same
 protocol, so its counts never change afterwards and do not depend on where batches are cut.
+
+Connections that stay open are a row a minute in a capture and one row in a log, and all seem to begin when either does.
+Where they are marked, they are kept out of other flows' windows and each counts as alone, unless they come in a crowd.
 """
 
 import io
@@ -13,7 +16,7 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from fedids.errors import FedidsError
-from fedids.traffic.flows import as_sent, is_failed
+from fedids.traffic.flows import as_sent, is_failed, is_opening
 from fedids.traffic.order import TIME_BITS, Clock
 
 Integers = NDArray[np.int64]
@@ -36,7 +39,15 @@ _ROW_BITS = (2 * MEMORY).bit_length()
 _LONGEST_MS = max(WINDOWS_S.values()) * 1000
 _FORMAT = "1"
 _CLOCK = TypeAdapter(Clock)
-_KEYS = ("src_ip", "dst_ip", "dst_port", "protocol")
+_KEYS = ("src_ip", "dst_ip", "dst_port", "protocol", "lasting")
+_HASHES = ("src", "dst", "service", "pair", "port")
+_CROWD_10M, _REPEATS_1M = 100, 20
+"""So many lasting connections opened to one host, failed from one, or repeated, are more than an HMI starting up."""
+_FORGET_EVERY_ROWS = 256
+
+# A log has one row for a connection however long it lasts, so later reports must not count again.
+_IS_COUNTED = ~pl.col("continued") & (~pl.col("lasting") | is_opening() | is_failed())
+_COUNTED = {"flows": _IS_COUNTED, "failed": _IS_COUNTED & is_failed()}
 
 
 class Windows:
@@ -46,8 +57,9 @@ class Windows:
         self.clock = Clock()
         self._past = pl.DataFrame()
 
-    def add(self, flows: pl.DataFrame) -> pl.DataFrame:
-        """The same rows in the same order, with their counts."""
+    def add(self, flows: pl.DataFrame, lasting: pl.Expr | bool = False) -> pl.DataFrame:
+        """The same rows in the same order, with their counts, and `lasting` for those that are marked so."""
+        flows = flows.with_columns(lasting=lasting)
         if flows.is_empty():
             return flows.with_columns(**dict.fromkeys(COUNT_COLUMNS, pl.lit(0, pl.Int32)), time=0.0)
         return flows.with_columns(pl.concat(self._count(part) for part in flows.iter_slices(MEMORY)))
@@ -56,7 +68,10 @@ class Windows:
         """A Parquet file of the flows in the windows. It holds addresses, as hashes change with Polars' version."""
         content = io.BytesIO()
         metadata = {"format": _FORMAT, "clock": _CLOCK.dump_json(self.clock).decode()}
-        self._past.write_parquet(content, compression_level=1, statistics=False, metadata=metadata)
+        self._forget()
+        self._past.drop(_HASHES, strict=False).write_parquet(
+            content, compression_level=1, statistics=False, metadata=metadata
+        )
         return content.getvalue()
 
     @classmethod
@@ -67,41 +82,45 @@ class Windows:
             metadata = pl.read_parquet_metadata(io.BytesIO(content))
             if metadata["format"] != _FORMAT:
                 raise FedidsError("The saved context counts come from a later fedids. Upgrade this one.")
-            windows.clock, windows._past = _CLOCK.validate_json(metadata["clock"]), pl.read_parquet(content)
+            windows.clock, past = _CLOCK.validate_json(metadata["clock"]), pl.read_parquet(content)
+            windows._past = _hashed(past) if past.height else past
         except (pl.exceptions.PolarsError, OSError, KeyError, ValueError) as error:
             raise FedidsError(f"The saved context counts are damaged: {error}") from error
         return windows
 
     def _count(self, flows: pl.DataFrame) -> pl.DataFrame:
         first_row, ticks = self.clock.rows, self.clock.ticks(flows)
-        new = as_sent(flows).select(
-            *_KEYS,
-            # A log has one row for a connection however long it lasts, so later reports must not count again.
-            flows=~pl.col("continued"),
-            failed=~pl.col("continued") & is_failed(),
-            row=pl.int_range(first_row, self.clock.rows),
-            tick=ticks,
+        new = _hashed(as_sent(flows).select(*_KEYS, **_COUNTED, row=np.arange(first_row, self.clock.rows), tick=ticks))
+        self._past = self._past.vstack(new) if self._past.height else new
+        known = self._past.drop(_KEYS)
+        if new.height < _FORGET_EVERY_ROWS:  # A live sensor's few flows need only the past of their own hosts.
+            known = known.filter(known["src"].is_in(new["src"].implode()) | known["dst"].is_in(new["dst"].implode()))
+        counts = _window_counts(
+            known if known["tick"].is_sorted() else known.sort("tick", maintain_order=True), first_row
         )
-        known = pl.concat([self._past, new]) if self._past.height else new
-        counts = _window_counts(_hashed(known).sort("tick", maintain_order=True), first_row)
-        in_window = (pl.col("tick").is_between(line.tick - _LONGEST_MS, line.tick) for line in self.clock.timelines)
-        self._past = known.tail(MEMORY).filter(pl.any_horizontal(in_window))
-        return counts.with_columns(time=ticks % 2**TIME_BITS / 1000)
+        most = np.maximum(counts["dst_flows_10m"], counts["src_failed_10m"])
+        is_crowd = new["flows"].to_numpy() & ((most >= _CROWD_10M) | (counts["service_flows_1m"] >= _REPEATS_1M))
+        alone = np.flatnonzero(new["lasting"].to_numpy() & ~is_crowd)
+        for name, count in counts.items():
+            count[alone] = "_failed_" not in name
+        if first_row // _FORGET_EVERY_ROWS < self.clock.rows // _FORGET_EVERY_ROWS:
+            self._forget()
+        return pl.DataFrame({**counts, "time": ticks % 2**TIME_BITS / 1000})
+
+    def _forget(self) -> None:
+        if self._past.height:
+            in_window = (pl.col("tick").is_between(line.tick - _LONGEST_MS, line.tick) for line in self.clock.timelines)
+            self._past = self._past.tail(MEMORY).filter(pl.any_horizontal(in_window)).rechunk()
 
 
-def _hashed(known: pl.DataFrame) -> pl.DataFrame:
-    src, dst, port, protocol = (pl.col(name).hash(seed) for seed, name in enumerate(_KEYS))
-    return known.select(
-        pl.exclude(_KEYS),
-        src=src ^ protocol,
-        dst=dst ^ protocol,
-        service=src ^ dst ^ port ^ protocol,
-        pair=src ^ dst ^ protocol,
-        port=port,
-    )
+def _hashed(flows: pl.DataFrame) -> pl.DataFrame:
+    src, dst, port, protocol, lasting = (flows[name].hash(seed).to_numpy() for seed, name in enumerate(_KEYS))
+    kind = protocol ^ lasting
+    hashes = src ^ kind, dst ^ kind, src ^ dst ^ port ^ kind, src ^ dst ^ kind, port
+    return flows.hstack(list(map(pl.Series, _HASHES, hashes)))
 
 
-def _window_counts(known: pl.DataFrame, first_row: int) -> pl.DataFrame:
+def _window_counts(known: pl.DataFrame, first_row: int) -> dict[str, NDArray[np.int32]]:
     """The counts of the rows from `first_row` on. `known` is sorted by tick, so that each window is a run of rows."""
     column = {name: known[name].to_numpy() for name in known.columns}
     tick, row = column["tick"], column["row"]
@@ -125,7 +144,7 @@ def _window_counts(known: pl.DataFrame, first_row: int) -> pl.DataFrame:
             for name in names:
                 count = totals[name][1:] - totals[name][left] if name in totals else _distinct(left, *repeats[name])
                 counts[f"{group}_{name}_{window}"] = count[wanted].astype(np.int32)
-    return pl.DataFrame(counts)
+    return counts
 
 
 def _grouped(hashes: NDArray[np.uint64]) -> tuple[Integers, Integers]:

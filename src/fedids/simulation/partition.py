@@ -15,9 +15,11 @@ from fedids.data.sources import Sources, Table, hashes_of
 from fedids.data.splits import split_rows
 from fedids.detection.bursts import without_bursts
 from fedids.errors import FedidsError
+from fedids.features.lasting import rows_to_learn
 from fedids.features.rows import OUTSIDE_SCHEMA, Rows
 from fedids.features.sets import FlowFeatures, feature_set, flow_features
 from fedids.progress import Progress
+from fedids.tables.cells import labels_in
 from fedids.tables.schema import Schema
 from fedids.text import listed
 from fedids.training.recipe import Recipe
@@ -127,6 +129,8 @@ def _part(
     training = table.frame[kept]
     if table.flows and recipe.novelty and recipe.trim:
         training = without_bursts(training, label, table.source, features)
+    if table.flows and recipe.novelty:
+        training = training[rows_to_learn(training, fixed=labels_in(training, label).is_not_null())]
     return Table(table.source, training), Table(table.source, table.frame[test])
 
 

@@ -120,6 +120,25 @@ def swapped(flows: pl.DataFrame, where: pl.Expr) -> pl.DataFrame:
     )
 
 
+def is_lasting() -> pl.Expr:
+    """Whether a row is of a connection that stays open, or of a steady stream of UDP or pings.
+
+    It holds alike for a log's one row and for each of a capture's, with or without the beginning and the end.
+    """
+    # Whatever repeats within a minute spans half of it. TCP may rest for longer, but shows that it has not ended.
+    is_long = pl.col("duration_s") >= REPORT_EVERY_S / 2
+    is_left_open = ~is_one_way() & ~_is_reset() & ~_is_closed()
+    # The end of one that began out of sight is told from a probe, which gets a single reset.
+    is_ending = ~is_opening() & ~is_one_way() & (_is_closed() | (pl.col("dst_packets") > 1))
+    is_attempt = pl.when(_sent("dst", "S")).then(pl.col("src_packets") <= 1).otherwise(_sent("src", "S") & is_failed())
+    return pl.col("continued") | (is_long | (pl.col("protocol") == "tcp") & (is_left_open | is_ending)) & ~is_attempt
+
+
+def is_opening() -> pl.Expr:
+    """Whether a connection may have begun with this row, and was not just met in mid-stream."""
+    return ~pl.col("continued") & ((pl.col("protocol") != "tcp") | _sent("src", "S") | _sent("dst", "S"))
+
+
 def due_ms() -> pl.Expr:
     """When a live meter knows enough to report a flow. It follows from the row alone, so every source agrees on it."""
     is_over = _is_reset() | _is_closed() | (_sent("src", "S") & (pl.col("dst_packets") == 0))

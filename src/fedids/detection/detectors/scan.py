@@ -25,6 +25,8 @@ def is_scanning(targets: int = MANY) -> pl.Expr:
             for name in ("src_peers", "src_ports", "src_flows", "src_failed", "dst_peers", "dst_ports")
         )
         tries_ports = (ports >= targets) & ((sources < MANY) | (ports >= _STANDS_OUT * all_ports / sources))
-        return ((hosts >= targets) | tries_ports) & ((2 * failed >= flows) | (pl.col("protocol") == "icmp"))
+        # Connections that stay open add to the hosts and ports, but not again to the flows.
+        probes = pl.when(protocol="icmp").then(flows).otherwise(failed)
+        return ((hosts >= targets) | tries_ports) & (2 * probes >= flows.clip(lower_bound=targets))
 
     return pl.any_horizontal(map(within, WINDOWS_S))
