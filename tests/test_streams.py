@@ -1,14 +1,16 @@
+import bz2
 import gzip
 import io
 import lzma
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
 import pytest
 
 from fedids.errors import FedidsError
-from fedids.streams import open_source
+from fedids.streams import open_source, zstd
 
 CONTENT = b"".join(b"%d,%d\n" % (row, row * row) for row in range(20_000))
 
@@ -18,6 +20,13 @@ def zipped(*names):
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
         for name in names:
             archive.writestr(name, CONTENT)
+    return buffer.getvalue()
+
+
+def tarred():
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        archive.addfile(tarfile.TarInfo("conn.log"))
     return buffer.getvalue()
 
 
@@ -35,6 +44,8 @@ PACKED = {
     "plain": CONTENT,
     "gzip": gzip.compress(CONTENT),
     "joined gzip": gzip.compress(CONTENT[:999]) + gzip.compress(CONTENT[999:]),
+    "zstd": zstd.compress(CONTENT),
+    "zstd in frames": b"\x50\x2a\x4d\x18" + bytes(4) + zstd.compress(CONTENT[:999]) + zstd.compress(CONTENT[999:]),
     "zip": zipped("table"),
     "zip from macOS": zipped("README.txt", "folder/", "folder/table.csv", "__MACOSX/folder/._table.csv"),
 }
@@ -46,7 +57,17 @@ BAD = {
     "empty zip": (zipped(), "holds 0 files"),
     "two files": (zipped("a.csv", "b.csv"), "holds 2 files"),
     "workbook": (zipped("[Content_Types].xml", "xl/workbook.xml"), "spreadsheet"),
-    "xz": (lzma.compress(b"a,b\n"), "packed with xz"),
+    "xz": (lzma.compress(b"a,b\n"), "packed with xz.*`unxz`"),
+    "cut zstd": (PACKED["zstd"][:9000], "damaged"),
+    "bzip2": (bz2.compress(b"a,b\n", 1), "packed with bzip2.*`bunzip2`"),
+    "lz4": (b"\x04\x22\x4d\x18\x64\x40", "packed with lz4"),
+    "7z": (b"7z\xbc\xaf\x27\x1c", "packed with 7-Zip"),
+    "rar": (b"Rar!\x1a\x07\x01\x00", "packed with RAR"),
+    "tar": (tarred(), "packed with tar.*`tar -xf`"),
+    "tar in gzip": (gzip.compress(tarred()), "packed with tar"),
+    "gzip twice": (gzip.compress(PACKED["gzip"]), "packed with gzip, and then packed again"),
+    "nfcapd": (b"\x0c\xa5\x02\x00" + bytes(20), "nfdump's own binary format.*nfdump -r FILE -o json"),
+    "argus": (b"\x83\x10\x00\x20" + bytes(4) + b"\xe5\x71\x2d\xcb", "Argus' own binary format.*ra -r FILE"),
 }
 
 

@@ -71,6 +71,18 @@ def open_source(path: Path) -> Iterator[io.BufferedReader]:
         yield stream
 
 
+@contextmanager
+def open_input(path: Path) -> Iterator[io.BufferedReader]:
+    """The same, past the run of zeros that a log begins with when it is written to after `copytruncate`."""
+    with open_source(path) as stream:
+        if stream.peek().startswith(bytes(16)):
+            while zeros := len(head := stream.peek()) - len(head.lstrip(b"\0")):
+                stream.read(zeros)
+            # A new buffer, so that a peek shows more than what was left of the old one.
+            stream = io.BufferedReader(_Unpacking(stream, path, read_up_to(stream, _BUFFER_BYTES)), _BUFFER_BYTES)
+        yield stream
+
+
 def read_up_to(stream: io.BufferedReader, size: int) -> bytes:
     """So many bytes, or all that come before the end or the first damage."""
     data = bytearray()
@@ -120,7 +132,8 @@ def _unpacked(packed: io.BufferedIOBase, path: Path) -> io.BufferedReader:
 class _Unpacking(io.RawIOBase):
     """Damage shows only when a reader gets to it, so that is where it is reported."""
 
-    def __init__(self, packed: io.BufferedIOBase, path: Path) -> None:
+    def __init__(self, packed: io.BufferedIOBase, path: Path, first: bytes = b"") -> None:
+        self._first = io.BytesIO(first)
         self._packed, self._path, self._has_begun = packed, path, False
 
     def readable(self) -> bool:
@@ -128,7 +141,7 @@ class _Unpacking(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         try:
-            size = self._packed.readinto1(buffer)
+            size = self._first.readinto(buffer) or self._packed.readinto1(buffer)
         except _DAMAGE as error:
             raise _damaged(self._path, error) from error
         if not self._has_begun:

@@ -7,7 +7,7 @@ from itertools import takewhile, zip_longest
 from pathlib import Path
 
 from fedids.errors import FedidsError
-from fedids.streams import open_source, read_up_to
+from fedids.streams import open_input, read_up_to
 
 _HEAD_BYTES, _BLOCK_BYTES = 1 << 12, 1 << 20
 _log = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ def _copy_among(first: Path, second: Path) -> Path | None:
 
 
 def _head(file: Path) -> bytes:
-    with suppress(FedidsError), open_source(file) as stream:
+    with suppress(FedidsError), open_input(file) as stream:
         return read_up_to(stream, _HEAD_BYTES)
     return bytes(file)
 
@@ -77,7 +77,7 @@ def _size(file: Path) -> int:
 
 
 def _blocks(file: Path) -> Generator[bytes, None, None]:
-    with suppress(FedidsError), open_source(file) as stream:
+    with suppress(FedidsError), open_input(file) as stream:
         while len(block := read_up_to(stream, _BLOCK_BYTES)) == _BLOCK_BYTES:
             yield block
         yield block

@@ -12,7 +12,7 @@ from fedids.data.folders import files_in, without_copies
 from fedids.data.traffic_files import TrafficFiles, file_records, kind_of
 from fedids.errors import FedidsError
 from fedids.features.sets import FLOW_FEATURES, check_kind
-from fedids.streams import open_source
+from fedids.streams import open_input, open_source
 from fedids.tables.cells import to_text
 from fedids.tables.reading import stream_table, typed
 from fedids.tables.schema import Schema
@@ -48,10 +48,10 @@ def _read(path: Path, schema: Schema | None, *, flows_only: bool) -> Iterator[Re
     if path.is_dir():
         yield from _folder(path, schema, flows_only=flows_only)
         return
-    with open_source(path) as stream:
-        if kind_of(stream.peek()):
+    with open_input(path) as stream:
+        if kind := kind_of(stream.peek()):
             _check_schema(path, schema, holds_flows=True)
-            yield from _in_order(file_records(stream, _name(path), flows_only=flows_only), path)
+            yield from _in_order(file_records(stream, _name(path), kind, flows_only=flows_only), path)
         else:
             yield from _table(stream, path, schema)
 

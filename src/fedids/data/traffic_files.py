@@ -13,12 +13,11 @@ import polars as pl
 
 from fedids.data.folders import without_copies
 from fedids.errors import FedidsError
-from fedids.streams import open_source, read_up_to
+from fedids.streams import open_input, read_up_to
 from fedids.traffic.merge import Source, merged
 from fedids.traffic.packets.reader import PacketReader
 from fedids.traffic.pairing import paired
 from fedids.traffic.readers.captures import CaptureParser, is_capture
-from fedids.traffic.readers.formats import NotConnLogError
 from fedids.traffic.readers.logs import LogParser, is_log, is_netflow
 from fedids.traffic.readers.stream import capture_records, last_records, log_records
 from fedids.traffic.records import Records
@@ -28,6 +27,7 @@ Kind = Literal["capture", "log", "netflow"]
 _HEAD_BYTES, _BLOCK_BYTES = 1 << 16, 1 << 22
 _OVERLAP_S, _GAP_S = 5, 600
 """A capture carries another on if it begins at most so long before that one's end, or after it."""
+_TRAFFIC_NAME = re.compile(r"^conn\.|^eve\b.*\.json|\.(p?cap(ng)?\d*|binetflow)(\.gz|\.zst)?$")
 _log = logging.getLogger(__name__)
 
 
@@ -36,9 +36,7 @@ def kind_of(head: bytes) -> Kind | None:
     return "capture" if is_capture(head) else "netflow" if is_netflow(head) else "log" if is_log(head) else None
 
 
-def file_records(stream: BufferedReader, name: str, *, flows_only: bool) -> Iterator[Records]:
-    """The records of one file that has a `kind_of` traffic."""
-    kind = kind_of(stream.peek())
+def file_records(stream: BufferedReader, name: str, kind: Kind, *, flows_only: bool) -> Iterator[Records]:
     if kind == "capture":
         reader = PacketReader(flows_only=flows_only)
         yield from capture_records(stream, name, reader)
@@ -64,6 +62,7 @@ class TrafficFiles:
     def __init__(self, folder: Path, paths: list[Path], *, flows_only: bool) -> None:
         self.problems: list[FedidsError] = []
         self.other_log: Path | None = None
+        self._misnamed: list[Path] = []
         self._folder, self._count, self._flows_only = folder, len(paths), flows_only
         self._has_conn_log = any(_is_named_conn(path) for path in paths)
         self.files = {path: file for path in paths if (file := self._look_at(path))}
@@ -73,6 +72,8 @@ class TrafficFiles:
         """Merged by time. A file that cannot be read is named in a warning, and fails the run only if all do."""
         for problem in self.problems:
             _log.warning(f"Left out: {problem}")
+        for path in self._misnamed:
+            _log.warning(f"Left out: {path} does not begin as a capture or a log does, so it may be damaged.")
         if len(self.files) < self._count:
             counts = f"{len(self.files):,} of {self._count:,} files"
             _log.info(f"{self._folder}: reading {counts}; the rest are no captures or logs that are needed.")
@@ -89,16 +90,18 @@ class TrafficFiles:
 
     def _look_at(self, path: Path) -> _File | None:
         try:
-            with open_source(path) as stream:
+            with open_input(path) as stream:
                 if kind := kind_of(stream.peek()):
-                    return _File(path, kind, self._first_time(stream, path, kind))
-        except NotConnLogError:
-            self.other_log = path
+                    begins = self._first_time(stream, path, kind)
+                    return None if begins is None else _File(path, kind, begins)
+                if _TRAFFIC_NAME.search(path.name) and stream.peek():
+                    self._misnamed.append(path)
         except FedidsError as error:
             self.problems.append(error)
         return None
 
-    def _first_time(self, stream: BufferedReader, path: Path, kind: Kind) -> float:
+    def _first_time(self, stream: BufferedReader, path: Path, kind: Kind) -> float | None:
+        """None for a log of Zeek's that is not needed."""
         head = read_up_to(stream, _HEAD_BYTES)
         if kind == "capture":
             return next((float(frames.time[0]) for frames in CaptureParser(str(path)).parse(head)), inf)
@@ -108,10 +111,11 @@ class TrafficFiles:
         may_be_merged = not (parser.other_kind and self._has_conn_log) or _is_named_conn(path)
         while may_be_merged and not records.height and (block := read_up_to(stream, _BLOCK_BYTES)):
             records = parser.parse(block)
-        if not records.height and may_be_merged:
+        if not records.height and may_be_merged and not parser.unread.startswith(b"#"):
             records = parser.finish()
-        if not records.height:
-            parser.check_is_conn_log()
+        if not records.height and parser.other_kind:
+            self.other_log = path
+            return None
         # A connection is logged when it ends, which may be days after it began.
         flows = records.flows.select(pl.col("start") + pl.col("duration_s"))
         return min((min(table.to_series()) for table in (flows, *[*records][1:]) if table.height), default=inf)
@@ -119,7 +123,7 @@ class TrafficFiles:
     def _read(self, file: _File, reader: PacketReader | None = None) -> Iterator[Records]:
         name, has_begun = str(file.path), False
         try:
-            with open_source(file.path) as stream:
+            with open_input(file.path) as stream:
                 logged = log_records(stream, name, flows_only=self._flows_only)
                 for records in capture_records(stream, name, reader) if reader else logged:
                     has_begun |= bool(records.height or (reader and reader.packets))

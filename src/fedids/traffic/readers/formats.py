@@ -18,10 +18,6 @@ ZEEK_ENDS = {f"id{joint}{name}": field for joint in "._" for name, field in _END
 """The columns for a connection's ends, which most of Zeek's logs have."""
 
 
-class NotConnLogError(FedidsError):
-    """One of Zeek's other logs, which a folder's reader passes over."""
-
-
 @dataclass
 class Log:
     """What is known of one log so far.
@@ -49,8 +45,8 @@ class Log:
         self.other_events += lines
         self.other_kind = self.other_kind or kind
 
-    def not_conn_log(self, reason: str) -> NotConnLogError:
-        return NotConnLogError(f"{self.name} is not a conn log: {reason}. Give conn.log, or the folder that holds it.")
+    def not_conn_log(self, reason: str) -> FedidsError:
+        return FedidsError(f"{self.name} is not a conn log: {reason}. Give conn.log, or the folder that holds it.")
 
 
 @dataclass(frozen=True)

@@ -132,13 +132,13 @@ class LogParser(Log):
         return Records.concat(parts + self._read_records(lines[start:]))
 
     def _lines(self, block: bytes) -> pl.Series:
+        if len(self.unread) > _LONGEST_LINE:
+            raise FedidsError(f"{self.name} has a line of over {_LONGEST_LINE >> 20} MB, so it is damaged or no log.")
         if self._is_array is None and (begun := block.lstrip(b"\xef\xbb\xbf \t\r\n")):
             self._is_array = begun.startswith(b"[") and bool(re.match(rb"\[\s*(\{|$)", begun))
         # nfdump's JSON is an array of flat objects, each spread over many lines.
         text = block.translate(None, b"\r\n\t").replace(b"}", b"}\n") if self._is_array else block.replace(b"\r", b"\n")
         whole, _, self.unread = (self.unread + text).rpartition(b"\n")
-        if len(self.unread) > _LONGEST_LINE:
-            raise FedidsError(f"{self.name} has a line of over {_LONGEST_LINE >> 20} MB, so it is damaged or no log.")
         lines = split_lines(whole).str.strip_chars(" \ufeff[]," if self._is_array else " \ufeff")
         unfinished, self._unfinished = self._unfinished, self._unfinished.clear()
         return pl.concat([unfinished, lines.filter(~lines.str.contains(r"^[\s,;|]*$"))])

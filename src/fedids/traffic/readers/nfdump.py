@@ -69,7 +69,7 @@ def _read_fields(fields: pl.DataFrame, log: Log) -> Records:
         *(numbers(fields[name]) for name in ("src_packets", "src_ip_bytes", "dst_packets", "dst_ip_bytes")),
         start=start,
         transport=by_spelling(fields["protocol"], protocols),
-        src_bits=by_spelling(fields["flags"].fill_null(""), _bits),
+        src_bits=by_spelling(fields["flags"].fill_null(""), _bits).cast(pl.Int64),
         label=pl.col("label").replace("<none>", ""),
     )
     is_tcp, bits = pl.col("transport") == "tcp", pl.col("src_bits")
