@@ -20,6 +20,7 @@ from fedids.traffic.pairing import paired
 from fedids.traffic.readers.captures import CaptureParser, is_capture
 from fedids.traffic.readers.logs import LogParser, is_log, is_netflow
 from fedids.traffic.readers.stream import capture_records, last_records, log_records
+from fedids.traffic.readers.zeek_commands import REPEATED
 from fedids.traffic.records import Records
 
 Kind = Literal["capture", "log", "netflow"]
@@ -65,7 +66,9 @@ class TrafficFiles:
         self._misnamed: list[Path] = []
         self._folder, self._count, self._flows_only = folder, len(paths), flows_only
         self._has_conn_log = any(_is_named_conn(path) for path in paths)
-        self.files = {path: file for path in paths if (file := self._look_at(path))}
+        self._command_logs: dict[Path, set[str]] = {}
+        files = {path: file for path in paths if (file := self._look_at(path))}
+        self.files = {path: file for path, file in files.items() if not self._is_repeated(path)}
         self._has_records = False
 
     def records(self) -> Iterator[Records]:
@@ -87,6 +90,13 @@ class TrafficFiles:
         yield from merged(sources)
         if self.problems and not self._has_records:
             raise self.problems[-1]
+
+    def _is_repeated(self, path: Path) -> bool:
+        """Whether another of Zeek's logs beside this one has the same requests."""
+        wider = {REPEATED[kind] for kind in self._command_logs.get(path, ()) if kind in REPEATED}
+        return bool(wider) and any(
+            other.parent == path.parent and kinds == wider for other, kinds in self._command_logs.items()
+        )
 
     def _look_at(self, path: Path) -> _File | None:
         try:
@@ -116,6 +126,7 @@ class TrafficFiles:
         if not records.height and parser.other_kind:
             self.other_log = path
             return None
+        self._command_logs[path] = parser.command_logs
         # A connection is logged when it ends, which may be days after it began.
         flows = records.flows.select(pl.col("start") + pl.col("duration_s"))
         return min((min(table.to_series()) for table in (flows, *[*records][1:]) if table.height), default=inf)

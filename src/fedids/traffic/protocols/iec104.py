@@ -61,15 +61,15 @@ def _lengths(header: Octets) -> Lengths:
     return np.asarray((length + 2) * ((header[:, 0] == 0x68) & fits))
 
 
-def is_request(kind: Integers, cause: Integers, dst_port: Integers) -> Mask:
+def is_request(kind: Integers, cause: Integers, is_to_server: Mask) -> Mask:
     """Either end may be the controlling station, so the port decides only what the cause leaves open."""
     is_asked = np.isin(cause, _ACTIVATIONS) | (kind == _READ) & (cause == _REQUESTED)
-    return np.asarray(~np.isin(kind, _MONITORING) & (is_asked | (dst_port == PORT) & ~np.isin(cause, _ANSWERS)))
+    return np.asarray(~np.isin(kind, _MONITORING) & (is_asked | is_to_server & ~np.isin(cause, _ANSWERS)))
 
 
 def _requests(messages: Messages) -> Requests:
     kind = messages.byte(6)
-    return Requests.among(messages, is_request(kind, messages.byte(8) & 0x3F, messages.dst_port), kind)
+    return Requests.among(messages, is_request(kind, messages.byte(8) & 0x3F, messages.dst_port == PORT), kind)
 
 
 IEC_104 = Protocol(

@@ -11,6 +11,7 @@ from fedids.traffic.packets.ip import TCP
 from fedids.traffic.protocols.protocol import Functions, Lengths, Messages, Protocol, Requests, word
 
 JOB, USERDATA, PLUS_REQUEST = 1, 7, 0x31
+BLOCK_SERVICES = ("_INSE", "_INS2", "_DELE")
 _DATA_UNIT, _S7COMM, _S7COMM_PLUS, _PROGRAM_INVOCATION = 0xF0, 0x32, 0x72, 0x28
 
 
@@ -73,7 +74,7 @@ _FUNCTIONS: Functions = {
         0x1D: "start upload",
         0x1E: "upload",
         0x1F: "end upload",
-        (_PROGRAM_INVOCATION, service_number("_INSE"), service_number("_DELE")): "activate or delete blocks",
+        (_PROGRAM_INVOCATION, *map(service_number, BLOCK_SERVICES)): "activate or delete blocks",
         0x4F: "NC programming",
         0x7F: "NC programming",
         0x0556: "begin sequence",

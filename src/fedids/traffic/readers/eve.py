@@ -6,6 +6,7 @@ import polars as pl
 
 from fedids.tables.cells import by_spelling
 from fedids.traffic.flows import flag_letters
+from fedids.traffic.readers.eve_commands import COMMAND_EVENTS
 from fedids.traffic.readers.fields import icmp_ports, ip_bytes, numbers, protocols, seconds, to_flows
 from fedids.traffic.readers.formats import JsonFormat, Log, json_records
 from fedids.traffic.readers.hosts import eve_dhcp, eve_dns
@@ -124,5 +125,6 @@ _EVENTS: dict[str, Callable[[pl.Series, Log], Records]] = {
     "netflow": _netflows,
     "dhcp": eve_dhcp,
     "dns": eve_dns,
+    **COMMAND_EVENTS,
 }
 EVE = JsonFormat(r'"event_type"\s*:', _read)

@@ -17,6 +17,10 @@ PORTS = ("src_port", "dst_port")
 COUNTS = ("src_packets", "dst_packets", "src_ip_bytes", "dst_ip_bytes")
 NEEDED = ("start", "src_ip", "src_port", "dst_ip", "dst_port", "protocol", "duration_s", *COUNTS)
 UNSET = ("", "-", "(empty)")
+ENDS_CHECKS = {
+    "with an unreadable address": [pl.col("src_ip", "dst_ip").is_not_null()],
+    "with an unreadable port": [pl.col(PORTS).is_between(0, 0xFFFF), pl.col(PORTS) == pl.col(PORTS).floor()],
+}
 
 _ETHERNET_BYTES, _VLAN_BYTES = 14, 4
 _BAD_TIME = "with an unreadable time"
@@ -46,20 +50,17 @@ def to_flows(fields: pl.DataFrame, log: Log) -> Records:
         continued=by_spelling(fields["continued"], lambda text: _words(text).is_in(["true", "1"])),
         label=by_spelling(fields["label"], flow_labels),
     )
-    ports, counts = pl.col(PORTS), pl.col(COUNTS)
-    for cause, checks in {
+    counts = pl.col(COUNTS)
+    checks = {
         _BAD_TIME: [pl.col("start").is_between(0, LAST_TIME)],
-        "with an unreadable address": [pl.col("src_ip", "dst_ip").is_not_null()],
+        **ENDS_CHECKS,
         "with no protocol": [pl.col("protocol").is_not_null()],
-        "with an unreadable port": [ports.is_between(0, 0xFFFF), ports == ports.floor()],
         "with a missing or unreadable count": [
             pl.col("duration_s", *COUNTS).is_between(0, 2**53),
             counts == counts.floor(),
         ],
-    }.items():
-        sound = flows.filter(pl.all_horizontal(checks))
-        log.skipped += Counter({cause: flows.height - sound.height})
-        flows = sound
+    }
+    flows = sound_rows(flows, checks, log)
     if set(_FLAGS) & set(absent) and "tcp" in flows["protocol"]:
         raise no_states(log)
     flags = (pl.when(pl.col("protocol") == "tcp").then(name).otherwise(pl.lit("")).alias(name) for name in _FLAGS)
@@ -68,6 +69,15 @@ def to_flows(fields: pl.DataFrame, log: Log) -> Records:
 
 
 FLOW_CSV = CsvFormat({name: name for name in FLOW_COLUMNS}, ("src_ip_bytes", *NEEDED), NEEDED, to_flows)
+
+
+def sound_rows(rows: pl.DataFrame, checks: dict[str, list[pl.Expr]], log: Log) -> pl.DataFrame:
+    """The rows that pass all the checks. Each of the others is counted under the first cause that it fails."""
+    for cause, tests in checks.items():
+        sound = rows.filter(pl.all_horizontal(tests))
+        log.skipped += Counter({cause: rows.height - sound.height})
+        rows = sound
+    return rows
 
 
 def no_states(log: Log) -> FedidsError:

@@ -31,6 +31,7 @@ class Log:
     other_events: int = 0
     other_kind: str = ""
     is_eve: bool = False
+    command_logs: set[str] = field(default_factory=set)
     json_fields: set[str] = field(default_factory=set)
     opened_tunnels: set[str] = field(default_factory=set)
     last_flow_ids: list[str] = field(default_factory=list)

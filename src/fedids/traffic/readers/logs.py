@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import polars as pl
+import polars.selectors as cs
 
 from fedids.errors import FedidsError
 from fedids.tables.delimited import split_lines
@@ -77,7 +78,8 @@ class _Header:
         if self._also_spaces:
             lines = lines.str.replace_all("   ", self._separator, literal=True)
         fields = csv_cells(lines, self._separator, self.places(form))
-        times, counts = pl.col("start", "duration_s"), pl.col(*PORTS, *COUNTS)
+        times = cs.by_name("start", "time", "duration_s", require_all=False)
+        counts = cs.by_name(*PORTS, *COUNTS, require_all=False)
         if self._separator == ";" and fields.select(pl.any_horizontal(times.str.contains(",").any())).item():
             # Where a spreadsheet marks decimals with a comma, a point marks thousands.
             fields = fields.with_columns(times.str.replace(",", "."), counts.str.replace_many({",": ".", ".": ","}))

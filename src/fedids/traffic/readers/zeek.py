@@ -7,6 +7,7 @@ import polars as pl
 from fedids.traffic.readers.formats import JsonFormat, Log, ZeekLog, json_records
 from fedids.traffic.readers.hosts import ZEEK_DHCP, ZEEK_DNS
 from fedids.traffic.readers.tunnels import ZEEK_TUNNELS
+from fedids.traffic.readers.zeek_commands import COMMAND_LOGS, REPEATED
 from fedids.traffic.readers.zeek_conn import CONN
 from fedids.traffic.records import Records
 
@@ -15,6 +16,7 @@ ZEEK_LOGS: dict[str, ZeekLog] = {
     "dhcp": ZEEK_DHCP,
     "dns": ZEEK_DNS,
     "tunnel": ZEEK_TUNNELS,
+    **COMMAND_LOGS,
 }
 _ID = pl.Struct(dict.fromkeys(("orig_h", "orig_p", "resp_h", "resp_p"), pl.String))
 
@@ -25,7 +27,7 @@ def path_of(columns: Collection[str]) -> str | None:
 
 
 def wanted(path: str, log: Log) -> ZeekLog | None:
-    return ZEEK_LOGS.get(path) if path == "conn" or not log.flows_only else None
+    return ZEEK_LOGS.get(REPEATED.get(path, path)) if path == "conn" or not log.flows_only else None
 
 
 def _read_json(lines: pl.Series, log: Log) -> Records:
