@@ -10,7 +10,7 @@ from fedids.traffic.readers.fields import icmp_ports, numbers, protocols, second
 from fedids.traffic.readers.formats import CsvFormat, JsonFormat, Log, json_records
 from fedids.traffic.records import Records
 
-# The names in CSV up to version 1.7.4, in CSV since then, and in JSON.
+# The names in the old CSV, in that of later 1.7 releases, and in JSON.
 _NAMES = {
     "start": ("ts", "firstseen", "first", "t_first"),
     "end": ("te", "lastseen", "last", "t_last"),
@@ -78,7 +78,7 @@ def _read_fields(fields: pl.DataFrame, log: Log) -> Records:
     if (is_sampled := _is_sampled(fields)).any():
         log.warn(_SAMPLED)
     # A sample from the midst of a connection is no new connection, let alone one that failed.
-    continued = pl.lit(is_sampled) & is_tcp & (bits & (SYN | ACK) != SYN)
+    continued = pl.lit(is_sampled) & is_tcp & (bits & SYN == 0)
     return to_flows(fields.with_columns(continued=continued.cast(pl.String), **_ports(), **_flags()), log)
 
 
