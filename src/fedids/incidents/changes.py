@@ -20,8 +20,9 @@ class Changes:
         if findings.is_empty() or len(self.listed) >= MOST_CHANGES:
             return []
         peer = pl.when(~pl.col("kind").is_in(["new-device", "internet"])).then("peer")
+        outage = pl.when(detail="outage").then("start")
         service = pl.when(pl.col("kind") != "new-device").then("service")
-        key = pl.concat_str("kind", "subject", peer, service, "function", separator=" ", ignore_nulls=True)
+        key = pl.concat_str("kind", "subject", peer, service, "function", outage, separator=" ", ignore_nulls=True)
         new = findings.with_columns(key=key).filter(
             ~pl.col("key").is_in(self.listed), pl.col("key").is_first_distinct()
         )

@@ -86,7 +86,7 @@ def _events(case: Case) -> list[Event]:
     totals = {
         "flood": f"Flood on {case.host} from {peers.named('source')}",
         "scan": f"Scan by {case.host} of {ports.named('port')} on {peers.named('host')}",
-        "sweep": f"Sweep by {case.host} of {ports.named('port')} on {peers.named('host')}",
+        "sweep": f"Sweep by {case.host} of {'' if case.worst.mac else ports.named('port') + ' on '}{peers.named('host')}",
         "anomaly": f"Unusual traffic from {case.host} to {peers.named('host')}",
     }
     if case.kind in totals:

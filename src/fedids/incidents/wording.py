@@ -51,7 +51,7 @@ _SENTENCES = {
     ("spoofing", ""): ("{subject} claimed the address {peer} for MAC {mac}", "that address belongs to another MAC"),
     ("arp-flood", ""): ("{subject} sent {amount:,.0f} or more ARP requests in {window}, from MAC {mac}", _RATE_WHY),
     ("rate", "connections"): (
-        "{amount:,.0f} or more connections in {window} from {src_ip}, such as {service} to {dst_ip}",
+        "{subject} opened {amount:,.0f} or more {service} connections in {window}, to {peer}",
         _RATE_WHY,
     ),
     ("rate", "packets"): ("{subject} sent {amount:,.0f} or more {service} packets in {window}, to {peer}", _RATE_WHY),
@@ -66,6 +66,8 @@ _SENTENCES = {
         "{subject} has gone silent",
         "it was heard every {usual:.0f} min, and the other devices still are",
     ),
+    ("silence", "absent"): ("{subject} has not been heard", "it was heard every {usual:.0f} min"),
+    ("silence", "outage"): ("The sensor heard nothing at all for {amount:,.0f} min", "it may have been deaf"),
     ("silence", "deaf"): (
         "{subject} has gone silent, as have most devices",
         "check the mirror, the link and the logger",

@@ -67,10 +67,13 @@ def _with_ends(rows: pl.DataFrame, time: str, habits: Habits, directory: Directo
     ends: dict[str, pl.Series] = {}
     for end, address in (("client", "src_ip"), ("server", "dst_ip")):
         zone = zones(rows[address], habits.networks)
-        if end == "server" and "dst_packets" in rows:
+        if end == "server":
             # A subnet's broadcast address is known by its look and its silence, since masks are not on the wire.
-            is_broadcast = rows[address].str.ends_with(".255") & (rows["dst_packets"] == 0) & (zone == LOCAL)
-            zone = zone.set(is_broadcast & (rows["protocol"] != "tcp"), MULTICAST)
+            is_unanswered = rows["dst_packets"] == 0 if "dst_packets" in rows else True
+            is_datagram = rows["protocol"].is_in(["udp", "icmp", "bacnet"]) if "protocol" in rows else False
+            zone = zone.set(
+                rows[address].str.ends_with(".255") & (zone == LOCAL) & is_unanswered & is_datagram, MULTICAST
+            )
         ends |= {f"{end}_zone": zone, end: directory.look_up(rows[address], rows[time]).zip_with(zone == LOCAL, zone)}
     return rows.with_columns(**ends)
 

@@ -55,7 +55,10 @@ TABLES = {
     "names": Table(_texts("ip", "name"), {}, 100_000),
     # A client or a server is a device, "internet" or "multicast".
     "conversations": Table(
-        _texts("client", "server", "service"), {"answered": (pl.Int8, "max"), **_FIRST}, 200_000, _RECURS
+        _texts("client", "server", "service"),
+        {"answered": (pl.Int8, "max"), "connections": (pl.Int64, "sum"), **_FIRST},
+        200_000,
+        _RECURS,
     ),
     "internet_peers": Table(_texts("subnet"), {}, 50_000),
     "commands": Table(_texts("client", "server", "protocol", "operation") | {"function": pl.Int32}, _FIRST, 100_000),
@@ -120,6 +123,15 @@ class Habits:
     @cached_property
     def device_at(self) -> dict[str, str]:
         return dict(self["addresses"]["ip", "device"].iter_rows())
+
+    @cached_property
+    def address_of(self) -> dict[str, str]:
+        """Each device's latest address, IPv4 if it has one."""
+        return dict(self["addresses"].sort(~pl.col("ip").str.contains(":"), "last")["device", "ip"].iter_rows())
+
+    @cached_property
+    def internet_subnets(self) -> frozenset[str]:
+        return frozenset(self["internet_peers"]["subnet"])
 
     @cached_property
     def device_with(self) -> dict[str, str]:

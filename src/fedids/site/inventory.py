@@ -34,8 +34,7 @@ class Device:
 
 def devices_of(habits: Habits) -> list[Device]:
     """In the order of their addresses."""
-    addresses, roles = habits["addresses"].sort(~pl.col("ip").str.contains(":"), "last"), Roles(habits)
-    latest = dict(addresses["device", "ip"].iter_rows())
+    addresses, roles, latest = habits["addresses"], Roles(habits), habits.address_of
     talks = habits["conversations"].filter(pl.col("server") != MULTICAST, pl.col("service") != "icmp")
     own_macs = habits["macs"].filter(~pl.col("mac").is_in(habits.routers) | (pl.col("via") != "frame"))
     orders = habits["commands"].with_columns(command=pl.col("protocol") + " " + pl.col("operation"))

@@ -28,7 +28,7 @@ class HabitLearner:
         heard, last = speakers(traffic), pl.col("time").alias("last")
         when = {"first": pl.col("time"), "last": pl.col("time")}
         flows = traffic.flows.with_columns(first="start", last=pl.col("start") + pl.col("duration_s"))
-        tunnels = traffic.tunnels.with_columns(service="kind", answered=1, **when)
+        tunnels = traffic.tunnels.with_columns(service="kind", answered=1, connections=0, **when)
         outside = flows.filter(client_zone=LOCAL, server_zone=INTERNET).unique("dst_ip", keep="last")
         peaks = (
             self.totals.add(name, traffic)
@@ -36,7 +36,7 @@ class HabitLearner:
             .select("key", last, measure=pl.lit(name), peak="total")
             for name in MEASURES
         )
-        columns = (*CONVERSATION, "answered", "first", "last")
+        columns = (*CONVERSATION, "answered", "connections", "first", "last")
         return habits.extended(
             addresses=heard.with_columns(**when),
             macs=pl.concat(
@@ -45,7 +45,10 @@ class HabitLearner:
             ),
             names=traffic.names.with_columns(last),
             conversations=pl.concat(
-                [flows.with_columns(answered="is_established").select(columns), tunnels.select(columns)],
+                [
+                    flows.with_columns(answered="is_established", connections=~pl.col("continued")).select(columns),
+                    tunnels.select(columns),
+                ],
                 how="vertical_relaxed",
             ),
             internet_peers=outside.with_columns(subnet=pl.col("dst_ip").map_elements(subnet_of, pl.String)),

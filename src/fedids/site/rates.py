@@ -7,11 +7,12 @@ from typing import NamedTuple
 import polars as pl
 
 from fedids.site.conversations import SiteTraffic
-from fedids.site.networks import LOCAL
+from fedids.site.networks import INTERNET, LOCAL
 
 FAR_BEYOND = 5
 """A total stands out at this many times its peak."""
-_MOST_KEYS = 100_000
+_FEW_PEERS = 10
+_MOST_KEYS = 50_000
 
 
 class Measure(NamedTuple):
@@ -31,12 +32,13 @@ def _share_in(window_s: int) -> pl.Expr:
 
 
 def _connections(traffic: SiteTraffic) -> pl.DataFrame:
-    """A device's own by service, and all those that reach it from the internet."""
-    is_own = pl.col("client_zone") == LOCAL
-    key = pl.when(is_own).then(pl.col("client") + " " + pl.col("service")).otherwise("server")
-    return traffic.flows.filter(~pl.col("continued"), is_own | (pl.col("server_zone") == LOCAL)).with_columns(
-        key=key, amount=1
+    """A device's own by service, and those that reach it from a few peers on the internet. A flood has many."""
+    is_own = (pl.col("client_zone") == LOCAL) & ((pl.col("src_packets") > 0) | pl.col("is_established"))
+    is_inbound = (
+        (pl.col("client_zone") == INTERNET) & (pl.col("server_zone") == LOCAL) & (pl.col("dst_peers_1m") < _FEW_PEERS)
     )
+    key = pl.when(is_own).then(pl.col("client") + " " + pl.col("service")).otherwise("server")
+    return traffic.flows.filter(is_own | is_inbound, continued=False).with_columns(key=key, amount=1)
 
 
 def _packets(traffic: SiteTraffic) -> pl.DataFrame:

@@ -61,3 +61,30 @@ class Roles:
             pl.col("slots") >= _STEADY_SHARE * pl.col("whole"),
         )
         return dict(steady.group_by("device").agg(pl.min("slot_s") // MINUTE_S).sort("device").iter_rows())
+
+    @cached_property
+    def owners(self) -> dict[str, str]:
+        """The MAC of each address: the latest to claim it, or else to send from it, and a router only if no other."""
+        macs, is_router = self.habits["macs"], pl.col("mac").is_in(self.habits.routers)
+        macs = macs.filter(~is_router | (pl.col("via") != "frame")).sort(~is_router, pl.col("via") != "frame", "last")
+        return dict(macs["ip", "mac"].iter_rows())
+
+    @cached_property
+    def addresses(self) -> dict[str, str]:
+        """The latest address of each MAC that is a device's own."""
+        return {mac: self.habits.address_of[device] for mac, device in self.habits.device_with.items()}
+
+    @cached_property
+    def on_link(self) -> frozenset[str]:
+        """The addresses that are claimed on the sensor's own link, and not only heard through some router."""
+        return frozenset(self.habits["macs"].filter(pl.col("via") != "frame")["ip"])
+
+    @cached_property
+    def fixed_addresses(self) -> frozenset[str]:
+        """Those that pass to no other device: all where there is no DHCP, and else routers' and industrial devices'."""
+        habits, industrial = self.habits, set(self.industrial)
+        return frozenset(
+            ip
+            for ip, mac in self.owners.items()
+            if not habits.dhcp_clients or mac in habits.routers or habits.device_at.get(ip) in industrial
+        )

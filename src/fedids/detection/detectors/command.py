@@ -1,9 +1,11 @@
 """An industrial command that this client never sent."""
 
+from typing import Any
+
 import polars as pl
 
 from fedids.detection.detectors.observed import Observed, has_row
-from fedids.detection.findings import findings
+from fedids.detection.findings import Kind, findings
 from fedids.site.behaviours import behaviour
 from fedids.site.conversations import name_of_service
 from fedids.site.networks import MULTICAST
@@ -19,30 +21,34 @@ _SESSION_STEPS = pl.DataFrame(
 
 
 def find(observed: Observed) -> pl.DataFrame:
-    """These are changes: a function that the client sends to other devices, unless it programs them; and a read or a
-    step of a session from one that speaks the protocol already. A client that was learned from headers alone gets the
-    benefit of the doubt for all but programming.
+    """Programming is never a change. Any other command is one if the client sends it to other devices.
+
+    So is a read from a client that speaks the protocol already, a known device's step of a session, a look round by
+    broadcast, and whatever is sent in a conversation that was learned from its headers alone.
     """
     learned, commands = observed.habits["commands"], observed.traffic.commands
     commands = commands.filter(~has_row(commands, learned, "client", "server", "protocol", "function", "operation"))
-    commands = commands.group_by(*_ALIKE, minute=pl.col("time") // 60, maintain_order=True).agg(
-        pl.all().first(), end=pl.max("time"), records=pl.len()
-    )
-    operation = pl.col("operation")
-    speaks_it = has_row(commands, learned, "client", "protocol")
-    talks = observed.roles.work.with_columns(protocol=name_of_service(pl.col("service")))
-    was_unread = has_row(commands, talks.filter(answered=1), "client", "server", "protocol") & ~speaks_it
-    is_routine = (operation == "read") | (operation == "other") & has_row(
-        commands, _SESSION_STEPS, "protocol", "function"
-    )
+    if commands.is_empty():
+        return findings(commands, "command")
+    by_minute = commands.group_by(*_ALIKE, minute=pl.col("time") // 60, maintain_order=True)
+    commands = by_minute.agg(pl.all().first(), end=pl.max("time"), records=pl.len())
+    operation, speaks_it = pl.col("operation"), has_row(commands, learned, "client", "protocol")
+    talks = observed.roles.work.filter(answered=1).with_columns(protocol=name_of_service(pl.col("service")))
     is_common = observed.is_common(behaviour(pl.col("server_zone"), pl.col("protocol"), operation))
-    is_change = (operation != "program") & (
-        has_row(commands, learned, "client", "protocol", "function", "operation")
-        | was_unread
-        | speaks_it & (is_routine | (operation == "diagnostic") & is_common)
-        # Devices look for each other by broadcast.
-        | (pl.col("server_zone") == MULTICAST) & operation.is_in(["read", "diagnostic", "other"])
+    is_harmless = pl.any_horizontal(
+        has_row(commands, learned, "client", "protocol", "function", "operation"),
+        speaks_it & ((operation == "read") | (operation == "diagnostic") & is_common),
+        (operation == "other")
+        & has_row(commands, _SESSION_STEPS, "protocol", "function")
+        & observed.is_device("client"),
+        (pl.col("server_zone") == MULTICAST) & operation.is_in(["read", "diagnostic", "other"]),
+        ~speaks_it & has_row(commands, talks, "client", "server", "protocol"),
     )
-    fields = {name: name for name in ("end", "function", "operation")}
+    return command_findings(
+        commands, "command", end="end", function="function", is_change=is_harmless & (operation != "program")
+    )
+
+
+def command_findings(commands: pl.DataFrame, kind: Kind, **fields: Any) -> pl.DataFrame:
     transport = pl.when(pl.col("protocol") == "bacnet").then(pl.lit("udp")).otherwise(pl.lit("tcp"))
-    return findings(commands, "command", service="protocol", protocol=transport, is_change=is_change, **fields)
+    return findings(commands, kind, service="protocol", protocol=transport, operation="operation", **fields)

@@ -26,8 +26,7 @@ def new_devices(observed: Observed) -> pl.DataFrame:
 
     So is one that completes no connection, or whose datagram is one among many: its address may be forged.
     """
-    devices = observed.habits.devices
-    flows = observed.new_flows.filter(~_among(_CLIENT, devices), client_zone=LOCAL)
+    flows = observed.new_flows.filter(~observed.is_device("client"), client_zone=LOCAL)
     is_real = _IS_TCP_SESSION | pl.col("is_established") & _HAS_CLIENT & (pl.col("dst_peers_1m") < MANY)
     talking = _judged(
         flows,
@@ -35,7 +34,7 @@ def new_devices(observed: Observed) -> pl.DataFrame:
         talks=is_real & _IS_WORK & _IS_INSIDE,
         online=is_real & _IS_OUTSIDE & (_IS_SENSITIVE | observed.roles.online.is_empty()),
     )
-    claims = observed.traffic.claims.filter(~_among(pl.col("device"), devices), pl.col("via") != "frame")
+    claims = observed.traffic.claims.filter(~observed.is_device("device"), pl.col("via") != "frame")
     claims = claims.filter(pl.col("device").is_first_distinct()).with_columns(src_ip="ip", dst_ip="peer")
     return pl.concat([findings(claims, "new-device", is_change=True), talking])
 
@@ -43,7 +42,7 @@ def new_devices(observed: Observed) -> pl.DataFrame:
 def new_conversations(observed: Observed) -> pl.DataFrame:
     """Taking a service that it already uses to one more device is a change, unless it is a login new to that one."""
     roles = observed.roles
-    flows = observed.new_flows.filter(_among(_CLIENT, observed.habits.devices), ~_IS_OUTSIDE, client_zone=LOCAL)
+    flows = observed.new_flows.filter(observed.is_device("client"), ~_IS_OUTSIDE, client_zone=LOCAL)
     inside = roles.work.filter(_SERVER != INTERNET, _CLIENT != INTERNET)
     is_new = _IS_INSIDE & ~has_row(flows, inside, "client", "service")
     is_offered = has_row(flows, inside.filter(answered=1), "server", "service")
@@ -67,7 +66,7 @@ def new_conversations(observed: Observed) -> pl.DataFrame:
 def internet_contacts(observed: Observed) -> pl.DataFrame:
     """A device that goes online for the first time or on a new service, or that the internet reaches."""
     roles, is_inbound = observed.roles, (pl.col("client_zone") == INTERNET) & _IS_INSIDE
-    flows = observed.new_flows.filter(is_inbound | _IS_OUTSIDE & _among(_CLIENT, observed.habits.devices))
+    flows = observed.new_flows.filter(is_inbound | _IS_OUTSIDE & observed.is_device("client"))
     is_industrial = _among(_CLIENT, roles.industrial)
     is_asking = _IS_OUTSIDE & (_HAS_CLIENT | (pl.col("service") == "ping") | (pl.col("protocol") == "udp"))
     is_usual = has_row(flows, roles.conversations.filter(server=INTERNET), "service") | _is_common(observed)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar
 
 import polars as pl
 
@@ -10,6 +11,9 @@ from fedids.site.habits import Habits
 from fedids.site.roles import Roles
 
 _LONG_HISTORY_HOURS = 7 * 24
+_MOST_REMEMBERED = 20_000
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,10 @@ class Observed:
     def new_flows(self) -> pl.DataFrame:
         return self.traffic.flows.filter(~self.is_known)
 
+    def is_device(self, column: str) -> pl.Expr:
+        """Whether the device in a column was learned."""
+        return pl.col(column).is_in(self.habits.devices.implode())
+
     def is_common(self, behaviour: pl.Expr) -> pl.Expr:
         """Only a site with a short history leans on its fleet."""
         return behaviour.is_in(self.common if self.habits.hours < _LONG_HISTORY_HOURS else ()).fill_null(False)
@@ -45,7 +53,17 @@ class Observed:
 
 def has_row(records: pl.DataFrame, table: pl.DataFrame, *same: str, **paired: str) -> pl.Expr:
     """Whether a table has a row with a record's values, in the `same` columns and in those `paired` with others."""
+    if records.is_empty():
+        return pl.lit(False)
     own, theirs = [*same, *paired], [*same, *paired.values()]
     marked = table.select(pl.col(name).alias(mine) for mine, name in zip(own, theirs, strict=True)).unique()
     joined = records.select(own).join(marked.with_columns(found=True), own, "left", maintain_order="left")
     return pl.lit(joined["found"].is_not_null())
+
+
+def remember(table: dict[str, Value], key: str, value: Value, most: int = _MOST_REMEMBERED) -> None:
+    """Past the limit, forget the key that was touched longest ago."""
+    table.pop(key, None)
+    table[key] = value
+    if len(table) > most:
+        del table[next(iter(table))]

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+from fedids.detection.detectors.command import command_findings
 from fedids.detection.detectors.observed import Observed
 from fedids.detection.findings import Kind, findings
 from fedids.site.networks import LOCAL
@@ -21,29 +22,24 @@ class Rates:
 
     def _beyond(self, name: str, observed: Observed) -> pl.DataFrame:
         """A finding where a total passes its limit, and again each time that it doubles."""
-        peaks = observed.habits["peaks"].filter(measure=name)
-        rows = self.totals.add(name, observed.traffic)
-        rows = rows.join(peaks["key", "peak"], "key", "left", maintain_order="left").with_columns(
-            pl.col("peak").fill_null(0)
+        kind, floor, total = _KINDS.get(name, "rate"), MEASURES[name].floor, pl.col("total")
+        rows = self.totals.add(name, observed.traffic).filter(total >= floor)
+        if rows.is_empty():
+            return findings(rows, kind)
+        rows = rows.join(
+            observed.habits["peaks"].filter(measure=name)["key", "peak"], "key", "left", maintain_order="left"
         )
-        limit = (FAR_BEYOND * pl.col("peak")).clip(lower_bound=MEASURES[name].floor)
-        doublings, before = (
-            (total / limit).log(2).floor() for total in (pl.col("total"), (pl.col("total") - pl.col("amount")).clip(0))
-        )
-        rows = rows.filter(pl.col("total") >= limit, doublings > before)
-        fields = {"detail": pl.lit(name), "amount": "total", "usual": "peak"}
+        peak = pl.col("peak").fill_null(0)
+        limit = (FAR_BEYOND * peak).clip(lower_bound=floor)
+        now, before = ((amount / limit).log(2).floor() for amount in (total, (total - pl.col("amount")).clip(0)))
+        rows = rows.filter(total >= limit, now > before)
+        fields = {"detail": pl.lit(name), "amount": total, "usual": peak}
         if name == "arp":
-            return findings(rows.with_columns(src_ip="ip", dst_ip="peer"), _KINDS[name], mac="mac", **fields)
+            return findings(rows.with_columns(src_ip="ip", dst_ip="peer"), kind, mac="mac", **fields)
         if name == "writes":
-            return findings(rows, "rate", service="protocol", operation="operation", protocol=pl.lit("tcp"), **fields)
-        # A visitor has no habit to go by.
-        is_own = pl.col("client_zone") == LOCAL
-        is_change = (
-            is_own & ~pl.col("client").is_in(observed.habits.devices.implode()) & (pl.col("server_zone") != LOCAL)
+            return command_findings(rows, kind, **fields)
+        # A visitor has no habit to go by, and what it does outside is no harm to the site.
+        is_visiting = (
+            (pl.col("client_zone") == LOCAL) & ~observed.is_device("client") & (pl.col("server_zone") != LOCAL)
         )
-        subject, peer = (
-            pl.when(is_own).then(one).otherwise(other) for one, other in (("src_ip", "dst_ip"), ("dst_ip", "src_ip"))
-        )
-        return findings(
-            rows, _KINDS.get(name, "rate"), subject=subject, peer=peer, service="service", is_change=is_change, **fields
-        )
+        return findings(rows, kind, service="service", is_change=is_visiting, **fields)

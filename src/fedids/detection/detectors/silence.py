@@ -1,6 +1,7 @@
 """A steady device that has gone silent, told apart from a sensor that has gone deaf."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import polars as pl
 
@@ -14,68 +15,87 @@ _TRUSTED_HOURS = 20
 """A day's history shows that a device is never switched off. An industrial one is taken to be so from the start."""
 
 
+class Heard(NamedTuple):
+    """A device is accounted for `until` so many minutes. It has no `time` if it was not heard since the start."""
+
+    until: float
+    address: str
+    time: float | None = None
+
+
 @dataclass
 class Silence:
-    """Time is counted in `minutes` in which any traffic came, so that none passes while the sensor hears nothing.
-
-    `heard` has, for each steady device, the count up to which it is accounted for, and its address and time then.
-    """
+    """Time is counted in the `minutes` in which any traffic came, so that none passes while the sensor hears nothing."""
 
     minutes: int = 0
     minute: int = 0
-    heard: dict[str, tuple[float, str, float]] = field(default_factory=dict)
+    heard: dict[str, Heard] = field(default_factory=dict)
 
     def find(self, observed: Observed) -> pl.DataFrame:
         steady, found = observed.roles.steady, list[Finding]()
         if not steady:
             return as_frame(found)
+        if not self.minutes:
+            self.heard = {device: Heard(1, observed.habits.address_of.get(device, device)) for device in steady}
+        minute = (pl.col("time") // MINUTE_S).cast(pl.Int64)
         spoken = (
             speakers(observed.traffic)
-            .group_by("device", minute=(pl.col("time") // MINUTE_S).cast(pl.Int64))
-            .agg(pl.max("ip", "time"), pl.max("duration_s"))
+            .group_by(minute.alias("minute"), "device")
+            .agg(pl.max("ip", "time", "duration_s"))
         )
-        for minute, device, ip, time, duration_s in spoken.sort("minute", "device")[
-            "minute", "device", "ip", "time", "duration_s"
-        ].iter_rows():
+        for minute, device, ip, time, duration_s in spoken.sort("minute", "device").iter_rows():
             if minute > self.minute:
-                found += self._overdue(minute, observed)
+                found += self._begin(minute, observed)
             if device in steady:
-                # A log tells of a long connection only once, so as long again is allowed for.
+                # A log has one row for a long connection, however much more of it is to come.
                 until = self.minutes + (duration_s / MINUTE_S if duration_s > MINUTE_S else 0)
-                self.heard[device] = max(until, self.heard.get(device, (0,))[0]), ip, time
+                self.heard[device] = Heard(max(until, self.heard.get(device, (0,))[0]), ip, time)
         return as_frame(found)
 
-    def _overdue(self, minute: int, observed: Observed) -> list[Finding]:
-        """Begin a minute, and report the devices whose time has run out. If most are quiet, it is the sensor."""
-        self.minute, self.minutes, now = minute, self.minutes + 1, float(minute * MINUTE_S)
-        steady = observed.roles.steady
-        lateness = {
-            device: (self.minutes - until) / max(_MISSED_SLOTS * steady[device], _SHORTEST_MINUTES)
-            for device, (until, _, _) in self.heard.items()
-            if device in steady
-        }
-        overdue = [device for device, late in lateness.items() if late > 1]
-        if not overdue:
-            return []
-        is_deaf = len(lateness) > 1 and 2 * sum(late > 0.5 for late in lateness.values()) > len(lateness)
-        found = []
-        for device in overdue:
-            _, ip, time = self.heard.pop(device)
-            is_trusted = observed.habits.hours >= _TRUSTED_HOURS or device in observed.roles.industrial
+    def _begin(self, minute: int, observed: Observed) -> list[Finding]:
+        """The devices whose time has run out by this minute. If most are quiet, or all were, it is the sensor."""
+        gap, steady = minute - self.minute if self.minutes else 1, observed.roles.steady
+        self.minute, self.minutes = minute, self.minutes + 1
+
+        def lateness(minutes: int) -> dict[str, float]:
+            return {
+                device: (minutes - heard.until) / max(_MISSED_SLOTS * steady[device], _SHORTEST_MINUTES)
+                for device, heard in self.heard.items()
+                if device in steady
+            }
+
+        late, now = lateness(self.minutes), float(minute * MINUTE_S)
+        found = [self._silent(device, late, now, observed) for device in late if late[device] > 1]
+        if gap > _SHORTEST_MINUTES and _most_are_over(1, lateness(self.minutes + gap - 1)):
             found.append(
                 Finding(
                     None,
                     now,
                     "silence",
-                    ip,
-                    ip,
-                    time,
+                    "",
+                    "",
+                    now - gap * MINUTE_S,
                     now,
-                    ip,
-                    ip,
-                    is_change=is_deaf or not is_trusted,
-                    detail="deaf" * is_deaf,
-                    usual=steady[device],
+                    "",
+                    "",
+                    is_change=True,
+                    detail="outage",
+                    amount=gap,
                 )
             )
         return found
+
+    def _silent(self, device: str, late: dict[str, float], now: float, observed: Observed) -> Finding:
+        _, ip, time = self.heard.pop(device)
+        detail = "deaf" if len(late) > 1 and _most_are_over(0.5, late) else "absent" if time is None else ""
+        is_trusted = observed.habits.hours >= _TRUSTED_HOURS or device in observed.roles.industrial
+        evidence = {
+            "detail": detail,
+            "usual": observed.roles.steady[device],
+            "is_change": bool(detail) or not is_trusted,
+        }
+        return Finding(None, now, "silence", ip, ip, time or now, now, ip, ip)._replace(**evidence)  # type: ignore[arg-type]
+
+
+def _most_are_over(limit: float, lateness: dict[str, float]) -> bool:
+    return 2 * sum(late > limit for late in lateness.values()) > len(lateness)

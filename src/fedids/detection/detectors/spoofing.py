@@ -1,70 +1,59 @@
 """An address that another MAC claims or sends from. It is the forger that is named."""
 
+import math
 from dataclasses import dataclass, field
 
 import polars as pl
 
-from fedids.detection.detectors.observed import Observed, has_row
-from fedids.detection.findings import Finding, as_frame
+from fedids.detection.detectors.observed import Observed, has_row, remember
+from fedids.detection.findings import findings
 
 _IN_USE_S = 600
-"""An address that was not assigned for good may pass to another MAC once its holder has been quiet for this long."""
-_MOST_ADDRESSES = 50_000
+"""An address from a pool may pass to another MAC once its holder has been quiet for this long."""
+_IS_ON_LINK = pl.col("via") != "frame"
 
 
 @dataclass
 class Spoofing:
-    """`holders` has the MAC that last rightly claimed each address, and when; `leased` are addresses from DHCP."""
+    """Since the habits were learned: the `holders` of addresses with when each was last heard, the addresses that DHCP
+    has `leased`, and the address that each MAC has as its `own`.
+    """
 
     holders: dict[str, tuple[str, float]] = field(default_factory=dict)
     leased: dict[str, str] = field(default_factory=dict)
+    own: dict[str, str] = field(default_factory=dict)
 
     def find(self, observed: Observed) -> pl.DataFrame:
-        habits, claims = observed.habits, observed.traffic.claims
-        learned = habits["macs"]
-        # Frames from beyond a router bear its MAC, so only an address that is claimed on the link has an owner.
-        on_link = learned.filter(pl.col("via") != "frame")
-        owners = dict(learned.filter(~pl.col("mac").is_in(habits.routers))["ip", "mac"].iter_rows())
-        fixed = set(on_link["ip"]) - set(on_link.filter(via="dhcp")["ip"])
-        claims = claims.with_columns(is_learned=has_row(claims, learned, "mac", "ip")).filter(
-            (pl.col("via") != "frame")
-            | pl.col("ip").is_in({*on_link["ip"], *self.holders, *claims.filter(pl.col("via") != "frame")["ip"]})
-        )
-        grouped = claims.group_by("mac", "ip", "via", "peer", minute=pl.col("time") // 60, maintain_order=True).agg(
-            pl.first("time", "is_learned"), end=pl.max("time"), records=pl.len()
-        )
-        found = []
-        for mac, ip, via, peer, _, time, is_learned, end, records in grouped.iter_rows():
-            holder, heard = self.holders.get(ip, (owners.get(ip), None))
-            if via == "dhcp" and len(self.leased) < _MOST_ADDRESSES:
-                self.leased[ip] = mac
-            is_rightful = self.leased.get(ip) == mac or (is_learned and ip not in self.leased) or holder in (None, mac)
-            is_in_use = heard is not None and time - heard < _IN_USE_S
-            own = self._own_address(mac, ip, observed) if not is_rightful else None
-            if is_rightful or not (ip in fixed or is_in_use or own):
-                if via != "frame" and (ip in self.holders or len(self.holders) < _MOST_ADDRESSES):
-                    self.holders[ip] = mac, time
-            elif mac not in habits.routers and (via != "frame" or own):
-                found.append(
-                    Finding(
-                        None,
-                        time,
-                        "spoofing",
-                        own or mac,
-                        ip,
-                        time,
-                        end,
-                        ip,
-                        peer or ip,
-                        records=records,
-                        detail=via,
-                        mac=mac,
-                    )
-                )
-        return as_frame(found)
+        claims = observed.traffic.claims
+        if claims.is_empty():
+            return findings(claims, "spoofing")
+        owned = {*observed.roles.owners, *self.holders, *claims.filter(_IS_ON_LINK)["ip"].unique()}
+        claims = claims.filter(pl.col("ip").is_in(owned))
+        claims = claims.with_columns(is_learned=has_row(claims, observed.habits["macs"], "mac", "ip"))
+        forgers = [
+            self._forger(observed, *claim) for claim in claims["time", "mac", "ip", "via", "is_learned"].iter_rows()
+        ]
+        forged = claims.with_columns(forger=pl.Series(forgers, dtype=pl.String), src_ip="ip", dst_ip="peer")
+        return findings(forged.drop_nulls("forger"), "spoofing", subject="forger", peer="ip", detail="via", mac="mac")
 
-    def _own_address(self, mac: str, forged: str, observed: Observed) -> str | None:
-        """The address that a forger rightly has."""
-        recent = (ip for ip, (holder, _) in self.holders.items() if holder == mac)
-        learned = observed.habits["macs"].filter(mac=mac)["ip"].reverse()
-        return next((ip for ip in (*recent, *learned) if ip != forged and (":" in ip) == (":" in forged)), None)
+    def _forger(self, observed: Observed, time: float, mac: str, ip: str, via: str, is_learned: bool) -> str | None:
+        """The claimant's own address, or else its MAC, if the claim is a forgery. Any other claim is noted."""
+        roles, is_on_link = observed.roles, via != "frame"
+        if via == "dhcp":
+            remember(self.leased, ip, mac)
+        holder, heard = self.holders.get(ip, (roles.owners.get(ip), -math.inf))
+        if mac in observed.habits.routers and not (is_learned and is_on_link):
+            return None
+        if holder not in (None, mac) and (self.leased[ip] != mac if ip in self.leased else not is_learned):
+            own = self.own.get(mac) or roles.addresses.get(mac)
+            own = own if own != ip and (":" in (own or "")) == (":" in ip) else None
+            if not is_on_link:
+                # A frame from beyond a router bears the router's MAC, and that router may be new.
+                return own if ip in roles.on_link or ip in self.holders else None
+            if own or ip in roles.fixed_addresses or time - heard < _IN_USE_S:
+                return own or mac
+        if is_on_link or ip in self.holders or ip in roles.on_link:
+            remember(self.holders, ip, (mac, time))
+        if via == "dhcp" or (is_on_link and ":" not in ip and mac not in self.own):
+            remember(self.own, mac, ip)
+        return None

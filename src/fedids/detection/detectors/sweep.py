@@ -4,55 +4,54 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from fedids.detection.detectors.observed import Observed, has_row
+from fedids.detection.detectors.observed import Observed, has_row, remember
 from fedids.detection.findings import MANY, Finding, as_frame, findings
 from fedids.site.conversations import PING
 from fedids.site.networks import LOCAL
 
-SWEEP_HOSTS, SWEEP_S = 5, 86_400
-_MOST_WATCHED = 20_000
+SWEEP_S = 86_400
+_ENOUGH = {"hosts": 5, "ports": MANY, "arp": 2 * MANY}
+_SERVER_PORTS = 1024
 
 
 @dataclass
 class Sweeps:
-    """`tried` has the probes so far, by target, of each device on a service and of each device on a host."""
+    """`tried` has a device's latest probes, by target: of hosts on one service, of ports on one host, and by ARP."""
 
     tried: dict[str, dict[str, Finding]] = field(default_factory=dict)
 
     def find(self, observed: Observed) -> pl.DataFrame:
-        flows = observed.new_flows.filter(client_zone=LOCAL, server_zone=LOCAL, continued=False)
-        is_asking = pl.col("src_flags").str.contains("S") | (pl.col("protocol") == "udp") & (
-            pl.col("use") != "upkeep"
-        ) & (pl.col("name").is_not_null() | (pl.col("dst_port") < 1024))
-        # A master may take on more devices, which answer. And a flood's forged sources are no sweepers.
-        is_expected = has_row(flows, observed.roles.work, "client", "service") & pl.col("is_established")
-        probes = flows.filter(
-            is_asking & ~is_expected | (pl.col("service") == PING),
-            (pl.col("dst_peers_1m") < 10 * MANY) | (pl.col("src_flows_1m") > 1),
-        )
-        found = []
-        rows = findings(probes, "sweep", service="service").iter_rows()
-        for probe, is_established in zip(map(Finding._make, rows), probes["is_established"], strict=True):
-            across = self._add(f"{probe.subject} {probe.service}", probe.peer, probe, "hosts", SWEEP_HOSTS)
-            down = (
-                []
-                if is_established
-                else self._add(f"{probe.subject} {probe.peer}", str(probe.dst_port), probe, "ports", MANY)
-            )
+        probes, found = _probes(observed), []
+        rows = map(Finding._make, findings(probes, "sweep", service="service").iter_rows())
+        for probe, is_answered in zip(rows, probes["is_established"], strict=True):
+            across = self._add(probe, "hosts", probe.service, probe.peer)
+            down = [] if is_answered else self._add(probe, "ports", probe.peer, str(probe.dst_port))
             found += across or down
+        # What a known device asks for by ARP is not learned, so only a newcomer is held to account for it.
+        asked = observed.traffic.claims.filter(~observed.is_device("device"), via="arp-request")
+        for probe in map(
+            Finding._make, findings(asked.with_columns(src_ip="ip", dst_ip="peer"), "sweep", mac="mac").iter_rows()
+        ):
+            found += self._add(probe, "arp", "", probe.peer)
         return as_frame(found)
 
-    def _add(self, key: str, target: str, probe: Finding, detail: str, enough: int) -> list[Finding]:
+    def _add(self, probe: Finding, detail: str, shared: str, target: str) -> list[Finding]:
         """Nothing until there are enough targets; then every probe so far, and from then on each as it comes."""
-        tried = self.tried.pop(key, {})
-        tried = self.tried[key] = {name: old for name, old in tried.items() if abs(probe.time - old.time) < SWEEP_S}
-        if len(self.tried) > _MOST_WATCHED:
-            del self.tried[next(iter(self.tried))]
+        key, enough = f"{probe.subject} {detail} {shared}", _ENOUGH[detail]
+        tried = {name: old for name, old in self.tried.get(key, {}).items() if abs(probe.time - old.time) < SWEEP_S}
         was_enough = len(tried) >= enough
-        tried[target] = probe
-        if len(tried) < enough:
-            return []
-        told = [probe] if was_enough else list(tried.values())
-        if len(tried) > enough:
-            del tried[next(iter(tried))]
+        remember(tried, target, probe, enough)
+        remember(self.tried, key, tried)
+        told = [] if len(tried) < enough else [probe] if was_enough else tried.values()
         return [old._replace(row=probe.row, time=probe.time, detail=detail) for old in told]
+
+
+def _probes(observed: Observed) -> pl.DataFrame:
+    """Pings, SYNs and datagrams to a server's port. A master may take on more devices, if they answer."""
+    flows = observed.new_flows.filter(client_zone=LOCAL, server_zone=LOCAL, continued=False)
+    has_server_port = pl.col("name").is_not_null() | (pl.col("dst_port") < _SERVER_PORTS)
+    is_datagram = (pl.col("protocol") == "udp") & (pl.col("use") != "upkeep") & has_server_port
+    is_expected = has_row(flows, observed.roles.work, "client", "service") & pl.col("is_established")
+    is_probe = (pl.col("src_flags").str.contains("S") | is_datagram) & ~is_expected | (pl.col("service") == PING)
+    may_be_forged = (pl.col("dst_peers_1m") >= MANY) & (pl.col("src_flows_10m") == 1) & ~observed.is_device("client")
+    return flows.filter(is_probe & ~may_be_forged)
