@@ -83,10 +83,11 @@ def _gravity(cases: list[Case]) -> Gravity:
 def _events(case: Case) -> list[Event]:
     """A model's flags, and a sweep's probes, are told by their totals."""
     peers, ports = _tally(case.peers, case.most_peers), _tally(case.ports, MOST_VALUES)
+    swept = peers.named("host") if case.worst.mac else f"{ports.named('port')} on {peers.named('host')}"
     totals = {
         "flood": f"Flood on {case.host} from {peers.named('source')}",
         "scan": f"Scan by {case.host} of {ports.named('port')} on {peers.named('host')}",
-        "sweep": f"Sweep by {case.host} of {'' if case.worst.mac else ports.named('port') + ' on '}{peers.named('host')}",
+        "sweep": f"Sweep by {case.host} of {swept}",
         "anomaly": f"Unusual traffic from {case.host} to {peers.named('host')}",
     }
     if case.kind in totals:

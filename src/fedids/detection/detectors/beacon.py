@@ -76,7 +76,7 @@ class Beacons:
         is_learned: bool,
         usual_period: float | None,
     ) -> tuple[float, float, bool] | None:
-        """If a flow is a call of a beacon: when that began, its period, and whether an old habit has only moved there."""
+        """If a flow is a call of a beacon: when that began, its period, and whether it is an old habit moved."""
         habit, key = f"{client} {service}", f"{client} {service} {peer}"
         if is_learned or self.renamed.get(peer, time + 1) <= time:
             remember(self.usual, habit, max(time + duration_s, self.usual.get(habit, 0)))

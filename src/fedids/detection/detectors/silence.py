@@ -25,7 +25,7 @@ class Heard(NamedTuple):
 
 @dataclass
 class Silence:
-    """Time is counted in the `minutes` in which any traffic came, so that none passes while the sensor hears nothing."""
+    """Time is counted in the `minutes` in which any traffic came, so none passes while the sensor hears nothing."""
 
     minutes: int = 0
     minute: int = 0
