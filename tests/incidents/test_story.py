@@ -62,15 +62,16 @@ def test_an_intruder_that_comes_back_within_a_day_is_the_same_incident(apart_s, 
 )
 def test_allow_rules_take_a_kind_an_operation_and_a_source_port(rule, kinds):
     told = alerts(routine(DAY), *INTRUSION, rules=[AllowRule(reason="known", **rule)])
-    assert {event.kind for own in told for event in own.timeline} == kinds
+    assert {event.kind for own in told for event in own.timeline} - {"anomaly"} == kinds
 
 
 def test_saving_and_restoring_between_any_two_batches_changes_nothing():
     parts = routine(DAY), *INTRUSION, later(claims(2000, mac(plant.PC), PLCS[1]))
+    batch = 100
     knowledge, analysis, told = Knowledge(plant.model(), plant.habits()), Analysis(), []
-    for batch in in_batches(plant.ordered(*parts), 100):
-        told += analysis.add(batch, knowledge).incidents
+    for records in in_batches(plant.ordered(*parts), batch):
+        told += analysis.add(records, knowledge).incidents
         saved, analysis = analysis.to_bytes(), Analysis()
         analysis.restore(saved)
     last = analysis.flush()
-    assert (told + last.incidents, last.now) == (alerts(*parts), math.inf)
+    assert (told + last.incidents, last.now) == (alerts(*parts, batch=batch), math.inf)

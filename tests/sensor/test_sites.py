@@ -33,7 +33,7 @@ def named(run, *inputs, **options):
 def test_a_runs_site_or_a_kits_is_found_and_named_and_detecting_teaches_nothing(run, caplog, place):
     file.update(run / place, lambda _: plant.habits())
     before = (run / place).read_bytes()
-    assert named(run) == named(run / "model.onnx") == [("new-device", "plant")]
+    assert named(run) == named(run / "model.onnx", run / "today.csv") == [("new-device", "plant")]
     assert "This is site plant" in caplog.text
     assert (run / place).read_bytes() == before
 
@@ -43,7 +43,7 @@ def test_without_a_site_that_fits_the_model_judges_alone_and_says_so(run, caplog
     assert named(run) == []
     assert "not plainly that of 'far', so the model judges alone" in caplog.text
     assert ("new-device", "plant") in named(run, site="far") and named(run, site=run) == named(run, site="far")
-    with pytest.raises(FedidsError, match="no site near.*'far'"):
+    with pytest.raises(FedidsError, match=r"no site near.*'far'"):
         named(run, site="near")
 
 

@@ -93,7 +93,7 @@ def test_a_table_keeps_to_its_limit_and_keeps_what_lasts(monkeypatch):
 def test_a_failure_leaves_the_file_as_it_was(tmp_path):
     fedids.learn(site := tmp_path / "a.db", table(routine()))
     for path in (site, tmp_path / "new.db"):
-        with pytest.raises(FedidsError, match="missing.log"):
+        with pytest.raises(FedidsError, match=r"missing\.log"):
             fedids.learn(path, table(flows(DAY, STRANGER, HMI, 80)), tmp_path / "missing.log")
     assert STRANGER not in known(site)
     assert not (tmp_path / "new.db").exists()

@@ -24,7 +24,7 @@ from fedids.tables.labels import is_benign_name
 from fedids.text import listed
 from fedids.traffic.exclude import Exclusions
 from fedids.traffic.flows import is_established
-from fedids.traffic.order import Continuity
+from fedids.traffic.order import Continuity, time_span
 from fedids.traffic.records import Records
 
 log = logging.getLogger(__name__)
@@ -47,20 +47,15 @@ class Learner:
         """A stretch of traffic that was learned before changes nothing."""
         records = self._exclusions.apply(records) if self._exclusions else records
         normal = self._without_attacks(records)
-        normal, fingerprint = (
-            replace(normal, flows=FLOW_FEATURES.add(normal.flows, self._normal)),
-            _fingerprint(records),
-        )
-        if not normal.height or fingerprint in habits["stretches"]["fingerprint"]:
+        normal = replace(normal, flows=FLOW_FEATURES.add(normal.flows, self._normal))
+        if not normal.height or _fingerprint(records) in habits["stretches"]["fingerprint"]:
             return habits
         habits = self._habits.add(habits, normal)
         if normal.flows.height:
-            habits = replace(
-                habits, baseline=SiteBaseline.learned(SiteBaseline.unpack(habits.baseline), normal.flows).pack()
-            )
-        return habits.extended(
-            stretches=pl.DataFrame({"fingerprint": fingerprint, "last": habits["presence"]["last"].max() or 0})
-        )
+            baseline = SiteBaseline.learned(SiteBaseline.unpack(habits.baseline), normal.flows)
+            habits = replace(habits, baseline=baseline.pack())
+        stretch = {"fingerprint": _fingerprint(records), "last": time_span(records)[1]}
+        return habits.extended(stretches=pl.DataFrame(stretch))
 
     def _without_attacks(self, records: Records) -> Records:
         flows = FLOW_FEATURES.add(records.flows, self._all)
@@ -115,8 +110,5 @@ def learn(
 
 
 def _fingerprint(records: Records) -> str:
-    flows = records.flows
-    facts = [table.height for table in records], flows["start"].min(), flows["start"].max(), flows["src_ip_bytes"].sum()
-    return hashlib.sha256(repr((facts, [table["time"].first() for table in list(records)[1:]])).encode()).hexdigest()[
-        :16
-    ]
+    facts = [table.height for table in records], time_span(records), records.flows["src_ip_bytes"].sum()
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]

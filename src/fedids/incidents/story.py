@@ -45,7 +45,9 @@ class Story:
         cases = sorted([*self.past, *cases], key=lambda case: case.gravity, reverse=True)
         gravest, worst, self.told = cases[0], cases[0].worst, _gravity(cases)[:2]
         peers, ports = (reduce(or_, (Counter(getattr(case, name)) for case in cases)) for name in ("peers", "ports"))
-        timeline = sorted((event for case in cases for event in _events(case)), key=lambda event: event.time)
+        # That a host's traffic is also unusual adds nothing to a story that says what it did.
+        telling = [case for case in cases if case.kind != "anomaly" or gravest.kind == "anomaly"]
+        timeline = sorted((event for case in telling for event in _events(case)), key=lambda event: event.time)
         return Incident(
             id=self.id,
             status=status,

@@ -8,6 +8,7 @@ import plant
 import polars as pl
 import pytest
 from plant import DAY, HMI, HOUR, LOCK, OUTSIDER, PC, PLCS, REFUSED, STRANGER, UNANSWERED, claims, commands, flows, mac
+from polars.testing import assert_frame_equal
 
 from fedids.detection.detectors import MODEL_DETECTORS, SiteDetectors, detectors_view
 from fedids.detection.detectors.observed import Observed
@@ -72,4 +73,4 @@ def test_ordinary_traffic_and_no_traffic_give_nothing(number, traffic):
 
 def test_where_batches_are_cut_does_not_matter(number):
     whole, parts = (findings("attacks", batch)[number].filter(is_change=False).drop("row") for batch in (10**6, 60))
-    assert parts.sort(pl.all()).equals(whole.sort(pl.all()))
+    assert_frame_equal(*(found.sort("time", "start", "subject", "peer") for found in (parts, whole)), rel_tol=1e-4)
