@@ -14,15 +14,23 @@ IPV4_PREFIX = bytes(10) + b"\xff\xff"
 
 _OCTET = "(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 _OCTETS = pl.Series([str(octet) for octet in range(256)])
+_DOTTED = _OCTETS + "."
 
 
 def spell(packed: NDArray[np.uint8]) -> pl.Series:
     """Text for (n, 16) bytes: dotted IPv4, or IPv6 in its shortest form."""
-    octets = [_OCTETS.gather(packed[:, place]) for place in range(12, 16)]
-    text = pl.select(pl.concat_str(octets, separator=".")).to_series()
-    ipv6 = np.flatnonzero((packed[:, :12] != np.frombuffer(IPV4_PREFIX, np.uint8)).any(axis=1))
-    spelt = [inet_ntop(AF_INET6, address) for address in packed[ipv6].view("V16").ravel().tolist()]
-    return text.scatter(ipv6, spelt) if spelt else text
+    # Indexing and `+` work on the spot, where `gather` and expressions would start Polars' engine for each few rows.
+    first, second, third, last = packed[:, 12:].T.astype(np.uint32, order="C")
+    text: pl.Series = _DOTTED[first] + _DOTTED[second] + _DOTTED[third] + _OCTETS[last]
+    words = np.ascontiguousarray(packed).view(np.uint32)
+    prefix = np.frombuffer(IPV4_PREFIX, np.uint32)
+    if not len(ipv6 := np.flatnonzero((words[:, 0] | words[:, 1] != 0) | (words[:, 2] != prefix[2]))):
+        return text
+    addresses = packed[ipv6].view("V16").ravel().tolist()
+    spelt = {address: inet_ntop(AF_INET6, address) for address in set(addresses)}
+    rows = np.arange(len(text), dtype=np.uint32)
+    rows[ipv6] = len(text) + np.arange(len(ipv6))
+    return text.append(pl.Series([spelt[address] for address in addresses]))[rows]
 
 
 def pack_ipv4(octets: NDArray[np.uint8]) -> NDArray[np.uint8]:

@@ -45,15 +45,15 @@ TUNNEL_COLUMNS = pl.Schema({"time": pl.Float64, "src_ip": pl.String, "dst_ip": p
 class Records:
     """A stretch of one network's traffic."""
 
-    flows: pl.DataFrame = field(default_factory=FLOW_COLUMNS.to_frame)
-    commands: pl.DataFrame = field(default_factory=COMMAND_COLUMNS.to_frame)
-    claims: pl.DataFrame = field(default_factory=CLAIM_COLUMNS.to_frame)
-    names: pl.DataFrame = field(default_factory=NAME_COLUMNS.to_frame)
-    tunnels: pl.DataFrame = field(default_factory=TUNNEL_COLUMNS.to_frame)
+    flows: pl.DataFrame = field(default_factory=FLOW_COLUMNS.to_frame().clone)
+    commands: pl.DataFrame = field(default_factory=COMMAND_COLUMNS.to_frame().clone)
+    claims: pl.DataFrame = field(default_factory=CLAIM_COLUMNS.to_frame().clone)
+    names: pl.DataFrame = field(default_factory=NAME_COLUMNS.to_frame().clone)
+    tunnels: pl.DataFrame = field(default_factory=TUNNEL_COLUMNS.to_frame().clone)
 
     @classmethod
     def concat(cls, parts: Iterable["Records"]) -> Self:
-        return cls(*map(pl.concat, zip(*(tuple(parts) or (cls(),)), strict=True)))
+        return cls(*map(_stacked, zip(*(tuple(parts) or (cls(),)), strict=True)))
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         return (getattr(self, table.name) for table in fields(self))
@@ -65,3 +65,8 @@ class Records:
 
     def map(self, change: Callable[[pl.DataFrame], pl.DataFrame]) -> Self:
         return type(self)(*map(change, self))
+
+
+def _stacked(tables: tuple[pl.DataFrame, ...]) -> pl.DataFrame:
+    """Most tables of most batches are empty, and are not worth a call to Polars."""
+    return pl.concat([table for table in tables if table.height] or tables[:1])

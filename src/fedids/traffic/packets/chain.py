@@ -1,14 +1,15 @@
-"""Finding the records in a buffer where each tells only how far off the next one is."""
+"""Following chains, such as records in a buffer, in which each link tells only where the next one is."""
 
 import struct
 from collections.abc import Callable
-from contextlib import suppress
 
 import numpy as np
 
 from fedids.traffic.packets.frames import Integers, Mask
 
-_STEPS_BEFORE_GUESSING, _LEAST_STRETCH = 200, 16
+_BYTES_BEFORE_GUESSING, _LEAST_STRETCH = 1 << 14, 16
+_LONG_RECORD = 200
+"""Guessing reads every byte, so it saves no time where records are longer than this on average."""
 
 
 def record_starts(
@@ -22,21 +23,26 @@ def record_starts(
     """
     parts: list[list[int] | Integers] = []
     stretches: dict[int, tuple[Integers, int]] = {}
-    steps: list[int] = []
-    read_length, length = header.unpack_from, 1
-    with suppress(struct.error):
-        while length:
-            if at in stretches:
-                places, at = stretches[at]
-                parts += steps, places
-                steps = []
-                continue
-            length = extra + read_length(data, at)[0]
+    read_length, last_start = header.unpack_from, len(data) - header.size
+    guess_at, length = at + _BYTES_BEFORE_GUESSING, 1
+    while length and at <= last_start:
+        if at in stretches:
+            places, at = stretches[at]
+            parts.append(places)
+            continue
+        # This loop is the only code that may run once a packet.
+        steps: list[int] = []
+        stop = min(guess_at, last_start)
+        while length and at <= stop and at not in stretches:
             steps.append(at)
+            length = extra + read_length(data, at)[0]
             at += length
-            if not parts and len(steps) == _STEPS_BEFORE_GUESSING and at + header.size <= len(data):
-                stretches = _stretches(*likely(at), last_start=len(data) - header.size)
-    return np.concatenate([np.asarray(part, np.int64) for part in (*parts, steps, [at])])
+        parts.append(steps)
+        if guess_at < at <= last_start:
+            guess_at = last_start
+            if len(steps) * _LONG_RECORD > _BYTES_BEFORE_GUESSING:
+                stretches = _stretches(*likely(at), last_start)
+    return np.concatenate([np.asarray(part, np.int64) for part in (*parts, [at])])
 
 
 def _stretches(starts: Integers, lengths: Integers, last_start: int) -> dict[int, tuple[Integers, int]]:

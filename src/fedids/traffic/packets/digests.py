@@ -16,9 +16,14 @@ def digest(*parts: NDArray[np.generic]) -> Digests:
     total, used = np.zeros(len(parts[0]), np.uint64), 0
     for part in parts:
         words = (part[:, None] if part.ndim == 1 else part).view(np.uint32)
-        for column in words.T:
-            total += column * _FACTORS[used]
-            used += 1
+        factors = _FACTORS[used : used + words.shape[1]]
+        used += len(factors)
+        # A product of matrices pays for each row, and one of columns for each pass over memory.
+        if len(factors) > 4:
+            total += words @ factors
+        else:
+            for column, factor in zip(words.T, factors, strict=True):
+                total += column * factor
     return total
 
 

@@ -52,6 +52,7 @@ _PROTOCOL_NAMES = pl.Series(
     [{TCP: "tcp", UDP: "udp", ICMP: "icmp", ICMP6: "icmp"}.get(number, "other") for number in range(256)]
 )
 _FLAG_LETTERS = pl.select(flag_letters(pl.int_range(8))).to_series()
+_NO_LABEL = pl.Series([None], dtype=pl.String)
 _WHOLE_END = f"V{END.itemsize}"
 _IS_DNS_PORT = np.isin(np.arange(1 << 16), DNS_PORTS)
 _IDLE_US = np.where(np.arange(256) == TCP, TCP_IDLE_S, OTHER_IDLE_S) * 1e6
@@ -115,9 +116,9 @@ def to_flows(entries: Entries) -> pl.DataFrame:
     columns: dict[str, object] = {
         "start": entries["start_us"] / 1e6,
         "duration_s": (entries["last_us"] - entries["start_us"]) / 1e6,
-        "protocol": _PROTOCOL_NAMES.gather(entries["protocol"].copy()),
+        "protocol": _PROTOCOL_NAMES[entries["protocol"].astype(np.uint32)],
         "continued": entries["continued"],
-        "label": None,
+        "label": _NO_LABEL.new_from_index(0, len(entries)),
     }
     ends = (end.view(END) for end in by_side(entries["ends"].view(_WHOLE_END), client ^ entries["first_side"]))
     counts = (by_side(entries[field], client) for field in ("packets", "ip_bytes"))
@@ -127,6 +128,6 @@ def to_flows(entries: Entries) -> pl.DataFrame:
             f"{name}_port": end["port"].astype(np.int32),
             f"{name}_packets": packets,
             f"{name}_ip_bytes": ip_bytes,
-            f"{name}_flags": _FLAG_LETTERS.gather(entries["flags"] >> 4 * side & 7),
+            f"{name}_flags": _FLAG_LETTERS[(entries["flags"] >> 4 * side & 7).astype(np.uint32)],
         }
     return pl.DataFrame({name: columns[name] for name in FLOW_COLUMNS}, FLOW_COLUMNS)

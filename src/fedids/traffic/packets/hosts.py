@@ -33,11 +33,10 @@ class Hosts:
         bindings = list(self._dhcp.bindings(decoded))
         claims = [_arp(decoded), _advertisements(decoded), _leases(decoded, bindings), self._frames(with_copies)]
         names = [_host_names(decoded, bindings), self._dns_names(decoded)]
-        return Records(
-            claims=_by_time(claims, CLAIM_COLUMNS),
-            names=_by_time(names, NAME_COLUMNS),
-            tunnels=_by_time([self._tunnel_ends(decoded.tunnelled)], TUNNEL_COLUMNS),
-        )
+        tables = {"claims": claims, "names": names, "tunnels": [self._tunnel_ends(decoded.tunnelled)]}
+        # Most batches have no rows of most kinds, and an empty table for each would cost more than the reading.
+        found = {name: [part for part in parts if part is not None] for name, parts in tables.items()}
+        return Records(**{name: _by_time(parts) for name, parts in found.items() if parts})
 
     def _frames(self, decoded: Decoded) -> pl.DataFrame | None:
         rows = self._senders.rows(decoded.packets["time"], decoded.mac, decoded.packets["src"]["ip"])
@@ -129,7 +128,6 @@ def _names(times: Times, ips: Octets, names: list[bytes], via: str) -> pl.DataFr
     return pl.DataFrame([times, spell(ips), texts, [via] * len(texts)], NAME_COLUMNS, orient="col")
 
 
-def _by_time(parts: list[pl.DataFrame | None], columns: pl.Schema) -> pl.DataFrame:
-    """Most batches have no rows of most kinds, and making an empty table for each would cost more than reading."""
-    present = [part for part in parts if part is not None]
-    return pl.concat(present).sort("time", maintain_order=True) if present else columns.to_frame()
+def _by_time(parts: list[pl.DataFrame]) -> pl.DataFrame:
+    table = pl.concat(parts)
+    return table[table["time"].to_numpy().argsort(kind="stable")]
