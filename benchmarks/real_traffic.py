@@ -1,6 +1,6 @@
 """Detection on recorded traffic, with the default recipe. Needs FEDIDS_DATA.
 
-    python benchmarks/real_traffic.py [false-alarms] [attacks] [infected] [iot23] [sources]
+    python benchmarks/real_traffic.py [false-alarms] [attacks] [infected] [iot23] [sources] [plants]
 
 Without labels nothing is drawn at random, so those parts run once. Runs are kept under results/real_traffic; delete
 that folder after changing the code.
@@ -171,5 +171,22 @@ def sources():
     show(["capture against", "model", "same verdict"], rows)
 
 
+def plants():
+    """Each model is trained without labels on one recording, as one site."""
+    polling, rows = "plant-formats/polling/plant-", []
+    pairs = {
+        f"{polling}day1.pcap.gz": [f"{polling}day2.pcap.gz", f"{polling}day2.eve.json"],
+        f"{polling}day2.eve.json": [f"{polling}day1.pcap.gz"],
+        "sites/s7-line/learn": ["sites/s7-line/normal", "sites/s7-line/attack/write-flood.pcap.gz"],
+        **{f"sites/{site}/learn": [f"sites/{site}/normal"] for site in ("modbus", "s7-lab")},
+    }
+    for number, (learned, others) in enumerate(pairs.items()):
+        detector = train(f"plant-{number}", {"plant": read(learned)})
+        for name in others:
+            incidents = fedids.find_incidents(RESULTS / "real_traffic" / f"plant-{number}", DATA / name)
+            rows.append([learned, name, share(flagged(detector, read(name))), len(incidents)])
+    show(["trained on", "run on", "flagged", "incidents"], rows)
+
+
 logging.disable(logging.WARNING)
-run_parts(false_alarms, attacks, infected, iot23, sources)
+run_parts(false_alarms, attacks, infected, iot23, sources, plants)

@@ -47,7 +47,8 @@ def give_reasons(rule: Rule, frame: pl.DataFrame, features: Matrix, verdicts: Ve
         shares[rows, chosen[-1]] = -np.inf
     places = np.concatenate(chosen)
     name, usual_text = (pl.Series(texts).gather(places) for texts in (columns, usuals))
-    texts = name + " " + cells.texts(np.tile(rows, len(chosen)), places) + " (usual " + usual_text + ")"
+    values = cells.texts(np.tile(rows, len(chosen)), places)
+    texts = pl.select(pl.format("{} {} (usual {})", name, values, usual_text)).to_series()
     parts = (pl.when(named).then(texts.slice(at * len(rows), len(rows))) for at, named in enumerate(is_named))
     joined, main = pl.select(
         joined=pl.concat_str(parts, separator="; ", ignore_nulls=True).replace("", _NO_REASON),
@@ -60,9 +61,11 @@ class _Cells:
     """Some rows' values as a reason shows them, with the columns counted as the encoder orders them."""
 
     def __init__(self, frame: pl.DataFrame, rows: Positions, schema: Schema) -> None:
-        frame = frame[rows]
-        self._numbers = np.array([frame[column.name].to_numpy() for column in schema.numbers]).reshape(-1, len(rows))
-        self._categories = [frame[column.name].cast(pl.String).fill_null("missing") for column in schema.categories]
+        numbers = [frame[column.name].to_numpy()[rows] for column in schema.numbers]
+        self._numbers = np.reshape(numbers, (-1, len(rows)))
+        self._categories = [
+            frame[column.name].gather(rows).cast(pl.String).fill_null("missing") for column in schema.categories
+        ]
 
     def equal(self, texts: list[str]) -> NDArray[np.bool_]:
         """Which cells [rows, columns] would read as their column's text."""

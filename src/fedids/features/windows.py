@@ -8,7 +8,7 @@ Where they are marked, they are kept out of other flows' windows and each counts
 """
 
 import io
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -43,7 +43,7 @@ _KEYS = ("src_ip", "dst_ip", "dst_port", "protocol", "lasting")
 _HASHES = ("src", "dst", "service", "pair", "port")
 _CROWD_10M, _REPEATS_1M = 100, 20
 """So many lasting connections opened to one host, failed from one, or repeated, are more than an HMI starting up."""
-_FORGET_EVERY_ROWS = 256
+_FEW_ROWS = 256
 
 # A log has one row for a connection however long it lasts, so later reports must not count again.
 _IS_COUNTED = ~pl.col("continued") & (~pl.col("lasting") | is_opening() | is_failed())
@@ -62,7 +62,8 @@ class Windows:
         flows = flows.with_columns(lasting=lasting)
         if flows.is_empty():
             return flows.with_columns(**dict.fromkeys(COUNT_COLUMNS, pl.lit(0, pl.Int32)), time=0.0)
-        return flows.with_columns(pl.concat(self._count(part) for part in flows.iter_slices(MEMORY)))
+        counts = pl.concat(self._count(part) for part in flows.iter_slices(MEMORY))
+        return pl.DataFrame([*(column for column in flows if column.name not in counts), *counts])
 
     def to_bytes(self) -> bytes:
         """A Parquet file of the flows in the windows. It holds addresses, as hashes change with Polars' version."""
@@ -92,20 +93,19 @@ class Windows:
         first_row, ticks = self.clock.rows, self.clock.ticks(flows)
         new = _hashed(as_sent(flows).select(*_KEYS, **_COUNTED, row=np.arange(first_row, self.clock.rows), tick=ticks))
         self._past = self._past.vstack(new) if self._past.height else new
-        known = self._past.drop(_KEYS)
-        if new.height < _FORGET_EVERY_ROWS:  # A live sensor's few flows need only the past of their own hosts.
-            known = known.filter(known["src"].is_in(new["src"].implode()) | known["dst"].is_in(new["dst"].implode()))
-        counts = _window_counts(
-            known if known["tick"].is_sorted() else known.sort("tick", maintain_order=True), first_row
-        )
+        known = {name: self._past[name].to_numpy() for name in (*_HASHES, *_COUNTED, "row", "tick")}
+        if new.height < _FEW_ROWS:  # A live sensor's few flows need only the past of their own hosts.
+            is_near = np.logical_or(*(np.isin(known[end], known[end][-new.height :]) for end in ("src", "dst")))
+            known = {name: column[is_near] for name, column in known.items()}
+        counts = _window_counts(known, first_row)
         most = np.maximum(counts["dst_flows_10m"], counts["src_failed_10m"])
         is_crowd = new["flows"].to_numpy() & ((most >= _CROWD_10M) | (counts["service_flows_1m"] >= _REPEATS_1M))
         alone = np.flatnonzero(new["lasting"].to_numpy() & ~is_crowd)
         for name, count in counts.items():
             count[alone] = "_failed_" not in name
-        if first_row // _FORGET_EVERY_ROWS < self.clock.rows // _FORGET_EVERY_ROWS:
+        if first_row // _FEW_ROWS < self.clock.rows // _FEW_ROWS:
             self._forget()
-        return pl.DataFrame({**counts, "time": ticks % 2**TIME_BITS / 1000})
+        return pl.DataFrame([*map(pl.Series, counts, counts.values()), pl.Series("time", ticks % 2**TIME_BITS / 1000)])
 
     def _forget(self) -> None:
         if self._past.height:
@@ -120,9 +120,11 @@ def _hashed(flows: pl.DataFrame) -> pl.DataFrame:
     return flows.hstack(list(map(pl.Series, _HASHES, hashes)))
 
 
-def _window_counts(known: pl.DataFrame, first_row: int) -> dict[str, NDArray[np.int32]]:
-    """The counts of the rows from `first_row` on. `known` is sorted by tick, so that each window is a run of rows."""
-    column = {name: known[name].to_numpy() for name in known.columns}
+def _window_counts(column: dict[str, NDArray[Any]], first_row: int) -> dict[str, NDArray[np.int32]]:
+    """The counts of the rows from `first_row` on."""
+    if (np.diff(column["tick"]) < 0).any():  # Each window must be a run of rows.
+        by_time = column["tick"].argsort(kind="stable")
+        column = {name: values[by_time] for name, values in column.items()}
     tick, row = column["tick"], column["row"]
     arrival = (tick >> TIME_BITS << TIME_BITS) + row
     remembered = np.searchsorted(arrival, arrival - MEMORY)

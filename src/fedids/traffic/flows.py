@@ -108,7 +108,7 @@ def as_sent(flows: pl.DataFrame) -> pl.DataFrame:
 
     Zeek's directions make the victim of a reflection flood the source of requests that it never sent.
     """
-    return swapped(flows, _is_backward())
+    return swapped(flows, _is_backward()) if flows["src_packets"].min() == 0 else flows
 
 
 def swapped(flows: pl.DataFrame, where: pl.Expr) -> pl.DataFrame:
