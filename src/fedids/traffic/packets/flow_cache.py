@@ -108,8 +108,7 @@ def by_side(pairs: NDArray[Item], side: NDArray[np.uint8]) -> tuple[NDArray[Item
 
 
 def to_flows(entries: Entries) -> pl.DataFrame:
-    """Rows of the flow table for the entries that hold packets."""
-    entries = entries.compress(has_packets(entries))
+    """Rows of the flow table, for entries that hold packets."""
     if not len(entries):
         return no_flows()
     client = entries["client_side"].copy()

@@ -57,12 +57,12 @@ class Meter:
 
         self._open, is_reported = flows.compress(is_open), is_due[is_open]
         self._open["packets"][is_reported] = self._open["ip_bytes"][is_reported] = 0
-        return to_flows(flows.compress(is_due))
+        return to_flows(flows.compress(is_due & has_packets(flows)))
 
     def flush(self) -> pl.DataFrame:
         """End every flow, as at the end of a capture."""
         flows, self._open = self._open, np.zeros(0, ENTRY)
-        return to_flows(flows)
+        return to_flows(flows.compress(has_packets(flows)))
 
     def _within_capacity(self, flows: Entries, is_open: Mask) -> Mask:
         """Drop one-way flows first, the longest idle among them first, so that a flood cannot push connections out."""
@@ -153,7 +153,7 @@ def _carry_on(flows: Entries, is_opener: Mask, flags: NDArray[np.uint8], clients
     flows["continued"] |= ~is_opener
     flows["flags"] = _flags_so_far(flags, opener)
     beginnings = np.flatnonzero(~flows["continued"] & has_packets(flows))
-    flows["client_side"][beginnings] = clients.sides(flows.take(beginnings))
+    flows["client_side"][beginnings] = clients.sides(flows if len(beginnings) == len(flows) else flows.take(beginnings))
     flows["client_side"] = flows["client_side"][opener]
 
 
