@@ -84,6 +84,15 @@ def oriented(flows: pl.DataFrame, history: pl.Series | None = None, src_bits: pl
     flow round. `src_bits` are all the TCP flags that the source sent, where the log has them. Either may hold nulls.
     """
     told = flows.with_columns(history=pl.lit(history, pl.String), src_bits=pl.lit(src_bits, pl.Int64))
+    # Most of a Zeek log begins with a SYN, or with data for the likelier server, and is not worth a closer look.
+    own, other = (_RANKS[flows[name].to_numpy()] for name in ("src_port", "dst_port"))
+    is_plain = told["history"].str.starts_with("S") | told["history"].str.starts_with("D") & pl.Series(own <= other)
+    rows, is_reversed = np.flatnonzero(~is_plain.fill_null(False).to_numpy()), np.zeros(flows.height, bool)
+    is_reversed[rows] = _is_reversed(told[rows])
+    return swapped(flows, pl.lit(pl.Series(is_reversed))) if is_reversed.any() else flows
+
+
+def _is_reversed(told: pl.DataFrame) -> Mask:
     # Zeek does not count packets with a bad checksum, but its history has them.
     is_silent = (pl.col("src_packets") == 0) & (pl.col("dst_packets") > 0) & ~_history("^[A-Z]")
     told = told.with_columns(is_turned=_history(r"^\^") | is_silent)
@@ -99,7 +108,7 @@ def oriented(flows: pl.DataFrame, history: pl.Series | None = None, src_bits: pl
         (first[f"src_{field}"].to_numpy(), first[f"dst_{field}"].to_numpy()) for field in ("port", "packets")
     )
     is_answer = server_spoke_first(Openings(is_tcp, is_udp, is_icmp, is_ipv6, to_group, flags, ports, packets))
-    return swapped(flows, pl.lit(told["is_turned"] ^ pl.Series(is_answer)))
+    return np.asarray(told["is_turned"].to_numpy() ^ is_answer)
 
 
 def _history(pattern: str) -> pl.Expr:
