@@ -60,7 +60,7 @@ class Interface:
         self._reader = PacketReader()
         self._counts: Counter[str] = Counter()
         self._next_block = 0
-        self._has_noted_copies = False
+        self._has_noted_copies = self._has_noted_unseen = False
 
     def history(self) -> pl.DataFrame:
         return no_flows()
@@ -98,6 +98,9 @@ class Interface:
         if self._reader.duplicates and not self._has_noted_copies:
             self._has_noted_copies = True
             _log.info(f"{self.name} delivers some packets more than once, as mirrors and routers do. Each counts once.")
+        if not self._has_noted_unseen and (unseen := self._reader.commands.note()):
+            self._has_noted_unseen = True
+            _log.info(f"{self.name}: {unseen}")
 
     def _open(self, stack: ExitStack) -> tuple[socket.socket, mmap.mmap]:
         try:
