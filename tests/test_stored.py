@@ -16,6 +16,7 @@ from polars.testing import assert_frame_equal
 from samples import QUICK, quick_train, traffic_table
 
 import fedids
+from fedids.sensor.state import StateFile
 from fedids.tables.schema import Schema
 from fedids.traffic.live.follow import Follower
 
@@ -83,7 +84,8 @@ def test_a_follower_goes_on_from_a_place_of_format_1(tmp_path):
     log, stop = tmp_path / "conn.log", Event()
     log.write_bytes(gzip.decompress(FRESH.read_bytes()))
     stop.set()
-    follower = Follower(log, Path(shutil.copy(STORED / "follow-1.json", tmp_path)))
+    with StateFile(Path(shutil.copy(STORED / "follow-1.json", tmp_path)), log) as state:
+        follower = Follower(log, state.saved.place)
     assert sum(batch.height for batch in follower.batches(stop)) == fedids.read(log).height - 500
 
 

@@ -193,19 +193,29 @@ def test_a_followed_log_loses_no_flow_to_rotation_reloads_or_a_restart(folder, d
 
 
 def scan_loopback():
-    with start("--interface lo --format eve") as process:
+    """The scan goes on through a restart. The last sensor finds nowhere to save, so it closes the incident."""
+    arguments = "--interface lo --format eve --state kept/state.json"
+    with start(arguments) as process:
         try:
             began = time.time()
             knock(range(1, 301))
             opened = json.loads(process.stdout.readline())
         finally:
             process.terminate()
-        closed = json.loads(process.stdout.read())
-        assert "0 kernel drops" in process.stderr.read()
+        assert (process.stdout.read(), "0 kernel drops" in process.stderr.read()) == ("", True)
+    with start(arguments) as again:
+        try:
+            knock(range(301, 401))
+            Path("kept").rename("gone")
+            Path("kept").touch()
+        finally:
+            again.terminate()
+        closed = json.loads(again.stdout.read())["alert"]["metadata"]
     assert (opened["src_ip"], opened["alert"]["signature"]) == ("127.0.0.9", "fedids scan")
-    assert (closed["alert"]["metadata"]["ports"], process.returncode) == (["300"], 0)
+    assert (closed["incident_id"], closed["status"]) == (opened["alert"]["metadata"]["incident_id"], ["closed"])
+    assert (closed["ports"], process.returncode, again.returncode) == (["400"], 0, 0)
     assert datetime.fromisoformat(opened["timestamp"]).timestamp() - began < 10
 
 
-def test_a_live_scan_is_reported_on_a_silent_link_and_closed_on_sigterm(folder):
+def test_a_live_scan_is_reported_on_a_silent_link_and_is_one_incident_through_a_restart(folder):
     isolated(scan_loopback)

@@ -1,10 +1,13 @@
 """`fedids detect`"""
 
 import hashlib
+import os
 import signal
 import sys
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from math import inf
 from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -23,7 +26,10 @@ if TYPE_CHECKING:
     from fedids.detection.findings import Finding
     from fedids.incidents.incident import Incident
     from fedids.sensor.analysis import Report
-    from fedids.sensor.sensor import Feed, Sensor
+    from fedids.sensor.outputs.eve import EveWriter
+    from fedids.sensor.sensor import Sensor
+    from fedids.sensor.state import StateFile
+    from fedids.sensor.watch import Feed
 
 Format = Literal["text", "eve", "csv"]
 
@@ -52,7 +58,10 @@ def detect(
     ] = 24,
     state: Annotated[
         Path | None,
-        Option(metavar="FILE", help="Where --follow keeps its place.  [default: in the user's state folder]"),
+        Option(
+            metavar="FILE",
+            help="Where a live sensor keeps its place and its evidence.  [default: in the user's state folder]",
+        ),
     ] = None,
     metrics_port: Annotated[
         int | None, Option(min=1, max=65535, metavar="PORT", help="Serve Prometheus metrics on 127.0.0.1.")
@@ -68,22 +77,26 @@ def detect(
     if not (is_live or allow or site or output == "eve") and not (detector := Detector.load(model)).features.is_traffic:
         return _print_csv(detector.scan(*inputs)) if output == "csv" else _print_classes(detector, inputs)
 
-    from fedids.detection.pipeline import VERDICT_COLUMNS
+    from fedids.sensor.outputs.eve import EveWriter
     from fedids.sensor.sensor import Sensor
-    from fedids.traffic.flows import FLOW_COLUMNS, for_print
 
-    sensor = Sensor(model, allow, site, learn_hours)
-    if is_live:
-        reports = sensor.watch(_feed(interface, inputs, state, f"{model.absolute()} {output}"), stop, metrics_port)
-    else:
-        reports = sensor.read(inputs)
-    if output == "csv":
-        columns = (*FLOW_COLUMNS, *VERDICT_COLUMNS, *["allowed"] * bool(allow))
-        _print_csv(for_print(report.flows.select(columns)) for report in reports if report.flows.width)
-    elif output == "eve":
-        _print_eve(reports)
-    else:
-        print_incidents(sensor, reports, as_they_happen=is_live)
+    sensor, writer = Sensor(model, allow, site, learn_hours), EveWriter()
+    with ExitStack() as stack:
+        if is_live:
+            from fedids.sensor.watch import Watch
+
+            source = inputs[0] if interface is None else interface
+            state_file = stack.enter_context(_state_file(state, source, f"{model.absolute()} {output}"))
+            feed = _feed(source, state_file)
+            reports = Watch(sensor, feed, state_file, writer).reports(stop, metrics_port)
+        else:
+            feed, reports = None, sensor.read(inputs)
+        if output == "csv":
+            _print_flows(reports, with_allowed=bool(allow))
+        elif output == "eve":
+            _print_eve(reports, writer, feed)
+        else:
+            print_incidents(sensor, reports, as_they_happen=is_live)
     for reason, flows in sensor.silenced.most_common():
         (stdout if output == "text" else stderr).print(printable(f"Silenced {flows:,} flagged flows: {reason}"))
     return None
@@ -98,10 +111,8 @@ def _check_request(
         raise FedidsError("Give a file or a folder to read, - for standard input, or --interface NAME.")
     if follow and len(inputs) > 1:
         raise FedidsError("--follow takes one log. Run a detector for each.")
-    if state and not follow:
-        raise FedidsError("--state goes with --follow.")
-    if metrics_port and not follow and interface is None:
-        raise FedidsError("--metrics-port goes with --follow or --interface.")
+    if (state or metrics_port) and not follow and interface is None:
+        raise FedidsError(f"{'--state' if state else '--metrics-port'} goes with --follow or --interface.")
 
 
 def _stop_on_signals() -> Event:
@@ -117,17 +128,23 @@ def _stop_on_signals() -> Event:
     return stop
 
 
-def _feed(interface: str | None, inputs: list[Path], state: Path | None, reader: str) -> "Feed":
+def _state_file(path: Path | None, source: Path | str, reader: str) -> "StateFile":
+    """`source` is a log or the name of an interface."""
     from platformdirs import user_state_path
 
+    from fedids.sensor.state import StateFile
+
+    log = source if isinstance(source, Path) else None
+    # A look at the traffic with another model or format must not move the service's place.
+    name = hashlib.sha256(ascii(f"{log.absolute() if log else source} {reader}").encode()).hexdigest()[:16]
+    return StateFile(path or user_state_path("fedids") / f"{'follow' if log else 'interface'}-{name}.json", log)
+
+
+def _feed(source: Path | str, state: "StateFile") -> "Feed":
     from fedids.traffic.live.follow import Follower
     from fedids.traffic.live.interface import Interface
 
-    if interface is not None:
-        return Interface(interface)
-    # A look at the log with another model or format must not move the service's place.
-    name = hashlib.sha256(ascii(f"{inputs[0].absolute()} {reader}").encode()).hexdigest()[:16]
-    return Follower(inputs[0], state or user_state_path("fedids") / f"follow-{name}.json")
+    return Follower(source, state.saved.place) if isinstance(source, Path) else Interface(source)
 
 
 def _write(text: str) -> None:
@@ -138,6 +155,14 @@ def _write(text: str) -> None:
 def _print_csv(batches: "Iterable[pl.DataFrame]") -> None:
     for number, batch in enumerate(batches):
         _write(to_csv(batch, header=number == 0, decimals=6))
+
+
+def _print_flows(reports: "Iterable[Report]", *, with_allowed: bool) -> None:
+    from fedids.detection.pipeline import VERDICT_COLUMNS
+    from fedids.traffic.flows import FLOW_COLUMNS, for_print
+
+    columns = (*FLOW_COLUMNS, *VERDICT_COLUMNS, *["allowed"] * with_allowed)
+    _print_csv(for_print(report.flows.select(columns)) for report in reports if report.flows.width)
 
 
 def _print_classes(detector: "Detector", inputs: list[Path]) -> None:
@@ -151,12 +176,14 @@ def _print_classes(detector: "Detector", inputs: list[Path]) -> None:
         print_table(("class", "rows", "share"), by_class)
 
 
-def _print_eve(reports: "Iterable[Report]") -> None:
-    from fedids.sensor.outputs.eve import EveWriter
-
-    writer = EveWriter()
+def _print_eve(reports: "Iterable[Report]", writer: "EveWriter", feed: "Feed | None") -> None:
     for report in reports:
-        _write("".join(f"{line}\n" for line in writer.lines(report.incidents, report.now)))
+        if lines := writer.lines(report.incidents, report.now, feed.backlog_until if feed else inf):
+            _write("".join(f"{line}\n" for line in lines))
+            if feed:
+                # The state that is saved next says that these alerts are written, also after a power cut.
+                with suppress(OSError):
+                    os.fsync(sys.stdout.fileno())
 
 
 def print_incidents(sensor: "Sensor", reports: "Iterable[Report]", *, as_they_happen: bool = False) -> None:

@@ -73,12 +73,16 @@ class Tracker:
         self._advance(self.now + seconds, reports)
         return reports
 
+    def open_proven(self) -> list[Incident]:
+        """Report what is proven without waiting any longer."""
+        reports: list[Incident] = []
+        for case in sorted((case for case in self._all_cases() if case.proven is not None), key=_report_time):
+            self._open(case, self.now, reports)
+        return reports
+
     def flush(self) -> list[Incident]:
         """Close everything, as at the end of a file."""
-        reports: list[Incident] = []
-        cases = self._all_cases()
-        for case in sorted((case for case in cases if case.proven is not None), key=_report_time):
-            self._open(case, self.now, reports)
+        cases, reports = self._all_cases(), self.open_proven()
         for case in sorted(cases, key=lambda case: case.began):
             self._close(case, self.now, reports)
         self.alarms.clear()

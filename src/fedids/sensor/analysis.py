@@ -119,6 +119,10 @@ class Analysis:
         incidents = self._memory.tracker.wait(seconds)
         return Report(self._memory.tracker.now, incidents)
 
+    def pause(self) -> Report:
+        """Report what is proven and close nothing, for a sensor that will be started again. The clock is infinite."""
+        return Report(float("inf"), self._memory.tracker.open_proven())
+
     def flush(self) -> Report:
         """Close every incident, as at the end of a file. The clock is then infinite."""
         return Report(float("inf"), self._memory.tracker.flush())

@@ -25,6 +25,7 @@ class Vitals:
     model_sha256: str
     model_age_s: float
     stale_files: int
+    is_state_kept: bool = True
 
 
 class Health:
@@ -41,7 +42,7 @@ class Health:
         """Report, and look for trouble. Call once a minute."""
         self._minutes.append(minute := self.report(vitals))
         recent = sum(self._minutes, Counter[str]())
-        self._check_silence(minute["flows"] + minute["packets"], recent["flows"] / len(self._minutes))
+        self._check_silence(_heard(minute), recent["flows"] / len(self._minutes))
         self._check_drift(recent["flows"] - recent["silenced"], recent["flagged"] - recent["silenced"], vitals.budget)
 
     def report(self, vitals: Vitals) -> Counter[str]:
@@ -57,7 +58,7 @@ class Health:
         )
         if minute["drops"]:
             _log.warning(f"The kernel dropped {minute['drops']:,} packets. Mirror less traffic, or follow Zeek's log.")
-        if minute["unreadable"] > minute["flows"] + minute["packets"]:
+        if minute["unreadable"] > _heard(minute):
             _log.warning(f"Most of what comes from {self._source} is unreadable. Is it the right source?")
         return minute
 
@@ -83,3 +84,8 @@ class Health:
         elif self._has_drifted and not has_drifted:
             _log.info("The flagged share is near the budget again.")
         self._has_drifted = has_drifted
+
+
+def _heard(minute: Counter[str]) -> int:
+    """A plant whose connections stay open logs commands all day, and hardly a flow."""
+    return max(minute["flows"], minute["records"]) + minute["packets"]

@@ -33,6 +33,7 @@ class _Vitals(Collector):
         yield GaugeMetricFamily("fedids_false_alarm_budget", "The share of benign flows to be flagged", vitals.budget)
         yield GaugeMetricFamily("fedids_model_age_seconds", "Time since the model was written", vitals.model_age_s)
         yield GaugeMetricFamily("fedids_stale_files", "Changed files that could not be loaded", vitals.stale_files)
+        yield GaugeMetricFamily("fedids_state_kept", "1 if the state could be saved", vitals.is_state_kept)
         yield InfoMetricFamily("fedids_model", "The model in use", {"sha256": vitals.model_sha256})
 
 

@@ -32,8 +32,11 @@ class EventOrder:
         self._room = capacity * _FLOW_WEIGHT
         self.waiting = Records()
 
-    def push(self, records: Records, now: float | None = None) -> Records:
-        """Take records in. Return those for which there is no room and, given a clock, those that are due."""
+    def push(self, records: Records, now: float | None = None, present: float | None = None) -> Records:
+        """Take records in. Return those for which there is no room and, given a clock, those due before `now`.
+
+        `present` is the true time, where `now` is kept behind it so that late records can find their place.
+        """
         self.waiting = Records.concat([self.waiting, records])
         excess = _weight(self.waiting) - self._room
         if now is None and excess < self._room / 2:
@@ -42,7 +45,7 @@ class EventOrder:
         leaving = [pl.int_range(pl.len()) < count for count in _earliest(waiting, excess)]
         if now is not None:
             # A record from the far future has a wrong time, and would wait for ever.
-            window = now * 1000, (now + LEAP_S) * 1000
+            window = now * 1000, ((present or now) + LEAP_S) * 1000
             leaving = [mask | ~_due_ms(table).is_between(*window) for table, mask in zip(waiting, leaving, strict=True)]
         self.waiting = Records(*(table.filter(~mask) for table, mask in zip(waiting, leaving, strict=True)))
         return Records(*(table.filter(mask) for table, mask in zip(waiting, leaving, strict=True)))

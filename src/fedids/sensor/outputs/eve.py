@@ -6,11 +6,17 @@ import json
 import struct
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cache
 from ipaddress import ip_address
-from typing import Any
+from math import inf
+from typing import Any, NamedTuple
+
+from pydantic import TypeAdapter
 
 from fedids.detection.findings import Kind
+from fedids.errors import validating
 from fedids.incidents.gravity import Severity
 from fedids.incidents.incident import Example, Incident
 from fedids.traffic.flows import ICMP6_REPLIES, ICMP_REPLIES
@@ -40,39 +46,72 @@ _PROTOCOLS = {"TCP": 6, "UDP": 17, "ICMP": 1, "IPv6-ICMP": 58}
 _MOST_LISTED = 100
 
 
+class _Withheld(NamedTuple):
+    severity: Severity
+    reported: datetime
+    text: str
+
+
+@dataclass
+class _Minute:
+    began: float = 0.0
+    written: int = 0
+    withheld: dict[Kind, int] = field(default_factory=dict)
+    listed: list[_Withheld] = field(default_factory=list)
+
+
 class EveWriter:
     """Turns reports into lines: at most `MOST_PER_MINUTE` in a minute of the traffic's time, then one for the rest."""
 
     def __init__(self) -> None:
-        self._minute_began = 0.0
-        self._written = 0
-        self._withheld: Counter[Kind] = Counter()
-        self._listed: list[Incident] = []
+        self._minute = _Minute()
 
-    def lines(self, incidents: Iterable[Incident], now: float) -> list[str]:
-        """`now` is the traffic's clock. Give infinity at the end, for the last summary."""
+    def lines(self, incidents: Iterable[Incident], now: float, backlog_until: float = -inf) -> list[str]:
+        """`now` is the traffic's clock. Give infinity at the end, for the last summary.
+
+        The cap is for live traffic, and leaves out what is reported up to `backlog_until`: for a file, infinity.
+        """
         events = []
         for incident in incidents:
-            events += self._end_minute(incident.reported.timestamp())
-            if not self._written:
-                self._minute_began = incident.reported.timestamp()
-            if self._written < MOST_PER_MINUTE:
-                self._written += 1
+            if (reported := incident.reported.timestamp()) <= backlog_until:
+                events.append(alert(incident))
+                continue
+            events += self._end_minute(reported)
+            minute = self._minute
+            if not minute.written:
+                minute.began = reported
+            if minute.written < MOST_PER_MINUTE:
+                minute.written += 1
                 events.append(alert(incident))
             else:
-                self._withheld[incident.kind] += 1
-                self._listed.append(incident)
-        self._listed.sort(key=lambda incident: _SEVERITIES[incident.severity])
-        del self._listed[_MOST_LISTED:]
+                minute.withheld[incident.kind] = minute.withheld.get(incident.kind, 0) + 1
+                text = f"{incident.id} {incident.status} {incident.kind} {incident.host}"
+                minute.listed.append(_Withheld(incident.severity, incident.reported, text))
+        self._minute.listed = _worst(self._minute.listed)
         return [json.dumps(event, separators=(",", ":")) for event in (*events, *self._end_minute(now))]
 
+    def to_bytes(self) -> bytes:
+        """What the summary of this minute is to say."""
+        return _adapter().dump_json(self._minute)
+
+    def restore(self, content: bytes) -> None:
+        with validating("The saved alerts are damaged"):
+            self._minute = _adapter().validate_json(content)
+
     def _end_minute(self, now: float) -> list[dict[str, Any]]:
-        if abs(now - self._minute_began) < 60:
+        if abs(now - self._minute.began) < 60:
             return []
-        self._listed.sort(key=lambda incident: _SEVERITIES[incident.severity])
-        summaries = [_summary(self._withheld, self._listed[:_MOST_LISTED])] if self._listed else []
-        self._written, self._withheld, self._listed = 0, Counter(), []
-        return summaries
+        minute, self._minute = self._minute, _Minute()
+        return [_summary(Counter(minute.withheld), _worst(minute.listed))] if minute.listed else []
+
+
+@cache
+def _adapter() -> TypeAdapter[_Minute]:
+    return TypeAdapter(_Minute)
+
+
+def _worst(listed: list[_Withheld]) -> list[_Withheld]:
+    return sorted(listed, key=lambda withheld: _SEVERITIES[withheld.severity])[:_MOST_LISTED]
 
 
 def alert(incident: Incident) -> dict[str, Any]:
@@ -136,13 +175,13 @@ def _endpoints(flow: Example) -> dict[str, Any]:
     return {**hosts, **ports, "proto": _protocol(flow), "community_id": community_id(flow)}
 
 
-def _summary(withheld: Counter[Kind], listed: list[Incident]) -> dict[str, Any]:
+def _summary(withheld: Counter[Kind], listed: list[_Withheld]) -> dict[str, Any]:
     metadata: dict[str, list[Any]] = {
         "status": ["summary"],
         "summary": [f"{withheld.total():,} more alerts in one minute"],
         "alerts": [withheld.total()],
         "kinds": [f"{kind} {alerts}" for kind, alerts in withheld.most_common()],
-        "incidents": [f"{incident.id} {incident.status} {incident.kind} {incident.host}" for incident in listed],
+        "incidents": [incident.text for incident in listed],
     }
     return {
         "timestamp": _time(max(incident.reported for incident in listed)),

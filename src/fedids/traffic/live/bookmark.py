@@ -1,99 +1,115 @@
 """A place in a log that survives a restart, and finding that place again after the log was rotated."""
 
-import glob
 import hashlib
-import re
-from contextlib import suppress
+import time
 from io import BufferedReader
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
-from fedids.errors import FedidsError, validating
-from fedids.files import write_atomically
-from fedids.streams import open_source
-from fedids.traffic.readers.logs import is_log
+from fedids.traffic.live.rotation import (
+    DAY_NS,
+    HEAD_BYTES,
+    LogFile,
+    identity,
+    inspect,
+    is_rotated,
+    namesakes,
+    oldest_first,
+)
+from fedids.traffic.readers.logs import LogParser, is_log
 
 TAIL_BYTES = 1024
-_LOOKBACK_BYTES = 1 << 22
+
+_ROUNDING_NS = 2 * 10**9
+"""Some compressors and file systems round a file's time down."""
+_SKIP_BYTES = 1 << 22
 
 
 def digest(tail: bytes) -> str:
     return hashlib.sha256(tail[-TAIL_BYTES:]).hexdigest()
 
 
-class Bookmark(BaseModel):
-    """Whole lines up to `offset` are done. The file is known by its bytes before that, whatever its name by now.
+class Stored(BaseModel):
+    """A part of a sensor's state."""
 
-    Rotated files that were last written before `modified_ns` are done too.
+    model_config = ConfigDict(extra="forbid", ser_json_bytes="base64", val_json_bytes="base64")
+
+
+class Bookmark(Stored):
+    """One file is read up to `offset`, where a line is `unfinished`. It is known by its `head` and its last bytes.
+
+    Files that were last written before `modified_ns` are done. So are those in `done`, which says when each was
+    finished, and every copy that is made of them later. `header` names the columns.
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    format: Literal[1] = 1
-    offset: NonNegativeInt
-    tail_sha256: str
+    offset: NonNegativeInt = 0
+    head: bytes = b""
+    tail_sha256: str = ""
+    unfinished: bytes = b""
+    header: str = ""
     modified_ns: int
-    header: str
+    done: dict[str, int] = {}
 
     @classmethod
-    def load(cls, path: Path) -> Self | None:
-        problem = f"{path} is not a resume point that this fedids can read"
-        with suppress(FileNotFoundError), validating(problem, "Remove it to read the log from its start."):
-            return cls.model_validate_json(path.read_bytes())
-        return None
+    def at_start(cls, log: Path) -> Self:
+        """The start of the log as it is now, or of the first one that appears."""
+        file = inspect(log)
+        mark = cls(modified_ns=file.status.st_mtime_ns if file else time.time_ns())
+        mark.pass_over_older(log, 2**63)
+        if file and file.head and b"\n" in file.head and not is_log(file.head):
+            mark.header = _last_header(log)
+        return mark
 
-    def save(self, path: Path) -> None:
-        write_atomically(path, self.model_dump_json().encode())
+    def pass_over_older(self, log: Path, until_ns: int) -> None:
+        """Take the files that were last written until then for done. Archives of them may yet be made."""
+        for file in namesakes(log, self.modified_ns - DAY_NS):
+            if file.head and file.status.st_mtime_ns <= until_ns:
+                self.add_done(file.head)
+
+    def add_done(self, head: bytes) -> None:
+        self.done[identity(head)] = time.time_ns()
+
+    def catch_up(self, modified_ns: int) -> None:
+        """Note that the log itself is being read, and when it was last written."""
+        self.modified_ns = modified_ns
+        self.done = {name: done_ns for name, done_ns in self.done.items() if done_ns > modified_ns - DAY_NS}
+
+    def recent(self, log: Path, looked_ns: int = 0) -> list[LogFile]:
+        """Files named like the log that may hold this place or a later one. `looked_ns` is when none did."""
+        return namesakes(log, self.modified_ns - _ROUNDING_NS, looked_ns)
+
+    def pending(self, log: Path, recent: list[LogFile]) -> list[LogFile]:
+        """The rotated files that are not done, oldest first. A copy is none of them until the log is truncated."""
+        rotated = [file for file in recent if file.head and is_rotated(file, log)]
+        files = oldest_first([file for file in rotated if identity(file.head or b"") not in self.done], log)
+        live = inspect(log)
+        return files[:-1] if files and live and live.head and live.head.startswith(files[-1].head or b"") else files
+
+    def is_in_header(self) -> bool:
+        """Whether no record was read from this file yet. A header alone does not tell one file from the next."""
+        return 0 < len(self.head) < HEAD_BYTES and all(line.startswith(b"#") for line in self.head.split(b"\n")[:-1])
+
+    def copies(self, recent: list[LogFile]) -> list[bytes]:
+        """The heads of the files that hold this one, or an earlier state of it."""
+        return [file.head for file in recent if file.head and self.head.startswith(file.head)]
 
     def seek(self, stream: BufferedReader) -> bytes | None:
-        """Move a fresh stream to this place and return the last few MB before it, or None if it is another file."""
-        left = self.offset
+        """Move a fresh stream to this place and return the bytes before it, or None if it is another file."""
+        left, tail = self.offset, b""
         if stream.seekable():
-            left -= stream.seek(max(0, self.offset - _LOOKBACK_BYTES))
-        before = b""
-        while left and (block := stream.read(min(left, _LOOKBACK_BYTES))):
-            before, left = (before + block)[-_LOOKBACK_BYTES:], left - len(block)
-        return before if not left and digest(before) == self.tail_sha256 else None
-
-    def find(self, log: Path) -> Path | None:
-        """The file that holds this place now: the log itself, or a rotated and perhaps gzipped one."""
-        if not self.offset:
-            return None
-        # Last come other names, such as conn.log.old, and times that a compressor has rounded down.
-        for file in (*_rotated(log, self.modified_ns), log, *_namesakes(log, self.modified_ns - 2 * 10**9)):
-            with suppress(FedidsError), open_source(file) as stream:
-                if self.seek(stream) is not None:
-                    return file
-        return None
-
-    def successor(self, log: Path) -> Path:
-        """The file to read after this one. It is not `log` itself if that was rotated again in the meantime."""
-        for file in _rotated(log, self.modified_ns + 1):
-            with suppress(FedidsError), open_source(file) as stream:
-                # A log that was truncated in place goes on without a header.
-                is_readable = stream.peek() and is_log(self.header.encode() + b"\n" + stream.peek())
-                if is_readable and (self.seek(stream) is None or stream.peek()):
-                    return file
-        return log
+            left -= stream.seek(max(0, self.offset - TAIL_BYTES))
+        while left and (block := stream.read1(min(left, _SKIP_BYTES))):
+            tail, left = (tail + block[-TAIL_BYTES:])[-TAIL_BYTES:], left - len(block)
+        return tail if not left and digest(tail) == self.tail_sha256 else None
 
 
-def _rotated(log: Path, since_ns: int) -> list[Path]:
-    """Namesakes with a number or a date in the name: conn.log.1, conn.log-20260301.gz, conn.08:00:00-09:00:00.log."""
-    stem, _, suffix = log.name.partition(".")
-    numbered = re.compile(rf"{re.escape(stem)}(\.{re.escape(suffix)})?[-._]\d")
-    return [file for file in _namesakes(log, since_ns) if numbered.match(file.name)]
-
-
-def _namesakes(log: Path, since_ns: int) -> list[Path]:
-    """Files named like `log` that were written since then, oldest first: beside it, or in ZeekControl's archive."""
-    stem = log.name.partition(".")[0]
-    folder = log.absolute().parent
-    folders = [folder, *(folder.parent.glob("????-??-??") if folder.name == "current" else ())]
-    times = {}
-    for file in (file for folder in folders for file in folder.glob(f"{glob.escape(stem)}*")):
-        with suppress(FileNotFoundError):  # Files come and go while they are being rotated.
-            if file.is_file() and file != log.absolute():
-                times[file] = file.stat().st_mtime_ns
-    return sorted((file for file in times if times[file] >= since_ns), key=times.__getitem__)
+def _last_header(log: Path) -> str:
+    """Zeek writes no new header after its log was truncated, so the one in force is in a copy."""
+    for file in reversed(oldest_first([file for file in namesakes(log, 0) if is_rotated(file, log)], log)):
+        parser = LogParser(str(file.path))
+        parser.parse(file.head or b"")
+        if parser.header:
+            return parser.header
+    return ""

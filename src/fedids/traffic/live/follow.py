@@ -1,156 +1,158 @@
-"""Flows from a log that grows and is rotated, going on after a restart where the last run stopped."""
+"""The records of a growing log and of Zeek's other logs beside it, in the order that the finished logs would give."""
 
+import io
 import logging
-import os
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from dataclasses import fields
+from math import inf
 from pathlib import Path
 from threading import Event
 
 import polars as pl
+from pydantic import Field
 
 from fedids.errors import FedidsError
 from fedids.streams import open_source
-from fedids.traffic.flows import no_flows
-from fedids.traffic.live.bookmark import TAIL_BYTES, Bookmark, digest
-from fedids.traffic.order import EventOrder
+from fedids.traffic.flows import REPORT_EVERY_S
+from fedids.traffic.live.bookmark import Bookmark, Stored
+from fedids.traffic.live.rotation import skip_nuls
+from fedids.traffic.live.tail import Tail
+from fedids.traffic.order import LEAP_S, EventOrder
 from fedids.traffic.readers.captures import is_capture
-from fedids.traffic.readers.logs import LogParser, is_log
+from fedids.traffic.readers.logs import is_log
+from fedids.traffic.readers.zeek import ZEEK_LOGS
 from fedids.traffic.records import Records
 
-_BLOCK_BYTES = 1 << 22
+HOLD_S = 60.0
+"""A record waits this long after it fell due, for earlier ones that the logger has yet to write."""
+IDLE_S = 5.0
+"""When the logs have had no new record for this long, this machine's clock stands in for theirs."""
+MAIN = "conn"
+
 _TICK_S = 0.25
 _log = logging.getLogger(__name__)
 
 
+class Place(Stored):
+    """A bookmark for each kind of log, and the records before them that are still `held`, as Parquet by table."""
+
+    bookmarks: dict[str, Bookmark]
+    held: dict[str, bytes] = Field(default_factory=dict)
+
+
 class Follower:
-    """Follows a Zeek conn log or an EVE log, and keeps its place in the file `state`."""
+    """Follows a Zeek conn log or an EVE log, from its start or from a `place` that an earlier run reached.
 
-    def __init__(self, log: Path, state: Path) -> None:
-        self.name = str(log)
-        self._log, self._state = log, state
-        self._parser = LogParser(self.name)
-        self._files = ExitStack()
-        self._history = no_flows()
-        if saved := Bookmark.load(state):
-            header = saved.header.encode() + b"\n"
-            self._parser.parse(header)
-            self._history = _in_order(LogParser(self.name).parse(header + self._resume(saved))).flows
-        else:
-            _check_log(log)
-            self._open(log, log.stat().st_mtime_ns)
+    Traffic up to `backlog_until` was in the logs already when this run began.
+    """
 
-    def history(self) -> pl.DataFrame:
-        """Flows from just before the place where this run began."""
-        return self._history
+    def __init__(self, log: Path, place: Place | None = None) -> None:
+        self.name, self.is_idle, self.backlog_until = str(log), False, inf
+        logs = {MAIN: log} | {kind: log.with_stem(kind) for kind in ZEEK_LOGS if log.stem == MAIN}
+        marks = place.bookmarks if place else {MAIN: _start_of(log)}
+        self._tails = {kind: Tail(path, marks.get(kind) or Bookmark.at_start(path)) for kind, path in logs.items()}
+        self._reached = dict.fromkeys(self._tails.values(), -inf)
+        self._order = EventOrder()
+        self._order.waiting = _unpacked(place.held if place else {})
+        self._heard, self._records = time.monotonic(), 0
+
+    def place(self) -> Place:
+        """Where to go on after the batches so far."""
+        marks = {kind: tail.mark.model_copy(deep=True) for kind, tail in self._tails.items()}
+        return Place(bookmarks=marks, held=_packed(self._order.waiting))
 
     def counts(self) -> Counter[str]:
         """Totals since the start."""
-        return Counter(unreadable=self._parser.skipped.total())
-
-    def batches(self, stop: Event) -> Iterator[Records]:
-        """The flows of new lines, a few times a second even if there are none.
-
-        A batch counts as done when the next is asked for, so a crash may repeat one and never loses one.
-        """
-        with self._files:
-            saved, is_last = None, False
-            while not is_last:
-                is_last, before = stop.is_set(), self._mark
-                yield _in_order(self._poll())
-                if self._mark != saved:
-                    saved = self._mark
-                    saved.save(self._state)
-                if self._mark == before:
-                    time.sleep(_TICK_S)
-        if self._parser.unread:
-            _log.info(f"The last line read from {self.name} has no end yet. The next run begins with it.")
-
-    def _poll(self) -> Records:
-        if self._has_lost_place():
-            self._resume(self._mark)
-        # A writer that has begun the next file has finished this one, so look for that first.
-        is_finished = self._next_file() is not None
-        block = self._stream.read(_BLOCK_BYTES)
-        text = self._parser.unread + block
-        records = self._parser.parse(block) if block else Records()
-        if whole := text[: text.rfind(b"\n") + 1]:
-            self._move(self._mark.offset + len(whole), self._tail + whole, self._status().st_mtime_ns)
-        if not block and is_finished and (file := self._next_file()):
-            records = self._parser.parse(b"\n")
-            self._open(file, self._status().st_mtime_ns)
-        return records
-
-    def _has_lost_place(self) -> bool:
-        """Whether the open file was copied and truncated."""
-        if not self._mark.offset:
-            file = self._successor(self._mark)
-            return file is not None and file != self._log and not self._is_open(file)
-        at = self._mark.offset - len(self._tail)
-        return self._stream.seekable() and os.pread(self._stream.fileno(), len(self._tail), at) != self._tail
-
-    def _is_open(self, file: Path) -> bool:
-        with suppress(FileNotFoundError):
-            return os.path.samestat(file.stat(), self._status())
-        return False
-
-    def _next_file(self) -> Path | None:
-        if self._stream.seekable() and self._is_open(self._log):
-            return None
-        return self._successor(self._mark.model_copy(update={"modified_ns": self._status().st_mtime_ns}))
-
-    def _successor(self, mark: Bookmark) -> Path | None:
-        with suppress(FileNotFoundError):
-            file = mark.successor(self._log)
-            return file if file.stat().st_size else None
-        return None
-
-    def _resume(self, mark: Bookmark) -> bytes:
-        """Go to `mark`, and return some of the whole lines before it."""
-        if file := mark.find(self._log):
-            self._open(file, mark.modified_ns)
-            if before := mark.seek(self._stream):
-                self._move(mark.offset, before, mark.modified_ns)
-                return before if len(before) == mark.offset else before.partition(b"\n")[2]
-        elif mark.offset:
-            _log.warning(f"The file that {self.name} used to be is gone. Lines added to it since are not checked.")
-        self._open(mark.successor(self._log), mark.modified_ns)
-        return b""
-
-    def _open(self, file: Path, done_until_ns: int) -> None:
-        self._files.close()
-        self._stream = self._files.enter_context(open_source(file))
-        self._parser.unread = b""
-        self._packed_status = file.stat()
-        self._move(0, b"", done_until_ns)
-
-    def _status(self) -> os.stat_result:
-        return os.fstat(self._stream.fileno()) if self._stream.seekable() else self._packed_status
-
-    def _move(self, offset: int, before: bytes, modified_ns: int) -> None:
-        self._tail = before[-TAIL_BYTES:]
-        self._mark = Bookmark(
-            offset=offset,
-            tail_sha256=digest(before),
-            modified_ns=modified_ns,
-            header=self._parser.header,
+        return Counter(
+            records=self._records, unreadable=sum(tail.parser.skipped.total() for tail in self._tails.values())
         )
 
+    def batches(self, stop: Event) -> Iterator[Records]:
+        """The records that have waited long enough, a few times a second even if there are none."""
+        try:
+            is_last = False
+            while not is_last:
+                is_last, before = stop.is_set(), self._offsets()
+                yield self._poll(is_last)
+                if not is_last and (self._is_at_end() or self._offsets() == before):
+                    time.sleep(_TICK_S)
+        finally:
+            for tail in self._tails.values():
+                tail.close()
+        if self._tails[MAIN].mark.unfinished:
+            _log.info(f"The last line read from {self.name} has no end yet, so it has not been checked.")
 
-def _check_log(log: Path) -> None:
+    def flush(self) -> Records:
+        """The records that are still held, for a run that no other will continue."""
+        return self._order.flush()
+
+    def _offsets(self) -> list[int]:
+        return [tail.mark.offset for tail in self._tails.values()]
+
+    def _is_at_end(self) -> bool:
+        return all(tail.is_at_end for tail in self._tails.values())
+
+    def _least_reached(self) -> float:
+        """The time up to which all the logs have been read."""
+        return min((reached for tail, reached in self._reached.items() if not tail.is_at_end), default=inf)
+
+    def _poll(self, is_last: bool) -> Records:
+        wall, least, parts = time.time(), self._least_reached(), []
+        # A log that is ahead of another waits for it, or a backlog would overflow the buffer.
+        for tail in [tail for tail, reached in self._reached.items() if tail.is_at_end or reached <= least]:
+            if (records := tail.poll()).height:
+                parts.append(records)
+                self._records += records.height
+                self._reached[tail], self._heard = _latest(records, wall), time.monotonic()
+        self.is_idle = self._is_at_end() and (is_last or time.monotonic() - self._heard >= IDLE_S)
+        if self._is_at_end():
+            now = max((reached for reached in self._reached.values() if reached <= wall + LEAP_S), default=-inf)
+            if self.backlog_until == inf:
+                self.backlog_until = max(now, _latest(self._order.waiting, wall)) + 2 * REPORT_EVERY_S
+        else:
+            now = self._least_reached()
+        if not parts and not self._order.waiting.height:
+            return Records()
+        return self._order.push(Records.concat(parts), (max(now, wall) if self.is_idle else now) - HOLD_S, wall)
+
+
+def _latest(records: Records, wall: float) -> float:
+    """A time that the logger's clock has passed, as nothing is logged before it has happened. Wild times aside."""
+    ends = pl.concat(table["start"] + table["duration_s"] if "start" in table else table["time"] for table in records)
+    return float(ends.filter(ends <= wall + LEAP_S).to_numpy().max(initial=-inf))
+
+
+def _packed(records: Records) -> dict[str, bytes]:
+    tables = {}
+    for field, table in zip(fields(records), records, strict=True):
+        if table.height:
+            table.write_parquet(content := io.BytesIO(), compression_level=1, statistics=False)
+            tables[field.name] = content.getvalue()
+    return tables
+
+
+def _unpacked(tables: dict[str, bytes]) -> Records:
+    try:
+        return Records.concat([Records(), Records(**{name: pl.read_parquet(table) for name, table in tables.items()})])
+    except (pl.exceptions.PolarsError, OSError, TypeError) as error:
+        raise FedidsError(f"The records in the sensor's state are damaged ({error}). Remove that file.") from error
+
+
+def _start_of(log: Path) -> Bookmark:
     if not log.is_file():
         raise FedidsError(f"{log} is not a file. --follow takes the log that Zeek or Suricata is writing.")
+    mark = Bookmark.at_start(log)
     with open_source(log) as stream:
+        is_plain = stream.seekable() and not is_capture(stream.peek())
+        is_truncated = is_plain and skip_nuls(stream) > 0
         head = stream.peek()
-        if is_capture(head) or not stream.seekable() or (b"\n" in head and not is_log(head)):
-            raise FedidsError(
-                f"{log} is not a plain Zeek conn log or EVE log, so it cannot be followed. "
-                "Leave out --follow, or use --interface for live packets."
-            )
-
-
-def _in_order(records: Records) -> Records:
-    order = EventOrder()
-    return Records.concat([order.push(records), order.flush()]) if records.height else records
+    if is_plain and (b"\n" not in head or is_log(mark.header.encode() + b"\n" + head)):
+        return mark
+    if is_truncated:
+        raise FedidsError(f"{log} was truncated, and no copy beside it has its header. Restart Zeek before --follow.")
+    raise FedidsError(
+        f"{log} is not a plain Zeek conn log or EVE log, so it cannot be followed. "
+        "Leave out --follow, or use --interface for live packets."
+    )

@@ -14,10 +14,8 @@ from contextlib import ExitStack
 from threading import Event
 
 import numpy as np
-import polars as pl
 
 from fedids.errors import FedidsError
-from fedids.traffic.flows import no_flows
 from fedids.traffic.order import EventOrder
 from fedids.traffic.packets.decoder import HARMLESS
 from fedids.traffic.packets.frames import Frames, runs
@@ -55,15 +53,19 @@ class Interface:
     def __init__(self, name: str) -> None:
         if sys.platform != "linux":
             raise FedidsError("Live capture needs Linux. Capture with tcpdump or Zeek, and give fedids the file.")
-        self.name = name
+        self.name, self.is_idle, self.backlog_until = name, True, -np.inf
         self._index = _index_of(name)
         self._reader = PacketReader()
         self._counts: Counter[str] = Counter()
         self._next_block = 0
         self._has_noted_copies = self._has_noted_unseen = False
 
-    def history(self) -> pl.DataFrame:
-        return no_flows()
+    def place(self) -> None:
+        """Packets cannot be read again."""
+
+    def flush(self) -> Records:
+        """The last batch has left nothing behind."""
+        return Records()
 
     def counts(self) -> Counter[str]:
         """Totals since the start."""
