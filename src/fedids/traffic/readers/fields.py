@@ -37,18 +37,17 @@ def to_flows(fields: pl.DataFrame, log: Log) -> Records:
     field among `EVIDENCE`, even an empty one, the client is made the source.
     """
     absent = [name for name in FLOW_COLUMNS if name not in fields.columns]
-    fields = fields.with_columns(pl.lit("").alias(name) for name in absent)
     evidence = [name for name in EVIDENCE if name in fields.columns]
+    optional = {**dict.fromkeys(_FLAGS, plain_flags), "continued": _is_true, "label": flow_labels}
     flows = fields.select(
         *evidence,
         *(by_spelling(fields[name], lambda text: respell(text.str.strip_chars())) for name in ("src_ip", "dst_ip")),
         *(numbers(fields[name]) for name in (*PORTS, *COUNTS)),
-        *(by_spelling(fields[name], _flags) for name in _FLAGS),
+        *(by_spelling(fields[name], convert).alias(name) for name, convert in optional.items() if name in fields),
+        *(pl.lit(convert(pl.Series([""])).item()).alias(name) for name, convert in optional.items() if name in absent),
         start=seconds(fields["start"]),
         duration_s=numbers(fields["duration_s"]).round(6),
         protocol=by_spelling(fields["protocol"], protocols),
-        continued=by_spelling(fields["continued"], lambda text: _words(text).is_in(["true", "1"])),
-        label=by_spelling(fields["label"], flow_labels),
     )
     counts = pl.col(COUNTS)
     checks = {
@@ -89,9 +88,9 @@ def no_states(log: Log) -> FedidsError:
 
 def timed(rows: pl.DataFrame, log: Log) -> pl.DataFrame:
     """The rows whose `time` can be read, with that in epoch seconds."""
-    sound = rows.with_columns(seconds(rows["time"])).filter(pl.col("time").is_between(0, LAST_TIME))
-    log.skipped += Counter({_BAD_TIME: rows.height - sound.height})
-    return sound
+    return sound_rows(
+        rows.with_columns(seconds(rows["time"])), {_BAD_TIME: [pl.col("time").is_between(0, LAST_TIME)]}, log
+    )
 
 
 def protocols(text: pl.Series) -> pl.Series:
@@ -152,7 +151,11 @@ def flow_labels(text: pl.Series) -> pl.Series:
     return pl.Series(map(flow_label, names.str.replace(r"\s+-$", "")), dtype=pl.String)
 
 
-def _flags(text: pl.Series) -> pl.Series:
+def _is_true(text: pl.Series) -> pl.Series:
+    return _words(text).is_in(["true", "1"])
+
+
+def plain_flags(text: pl.Series) -> pl.Series:
     return pl.Series(
         ["".join(flag for flag in "SFR" if flag.lower() in word) for word in _words(text)], dtype=pl.String
     )

@@ -6,7 +6,7 @@ import polars as pl
 
 from fedids.tables.cells import by_spelling
 from fedids.tables.schema import BENIGN
-from fedids.traffic.readers.fields import NEEDED, UNSET, flow_labels, to_flows
+from fedids.traffic.readers.fields import NEEDED, UNSET, flow_labels, plain_flags, to_flows
 from fedids.traffic.readers.formats import ZEEK_ENDS, Log, ZeekLog
 from fedids.traffic.readers.tunnels import UDP_TUNNELS, without_tunnel_flows
 from fedids.traffic.records import Records
@@ -57,7 +57,8 @@ def _history(fields: pl.DataFrame) -> pl.Series:
 
 def _flags(history: pl.Series, others: str) -> pl.Series:
     """One side's flags. H is a SYN with ACK, Q a SYN with FIN or RST, and I a FIN with RST."""
-    return history.str.replace_all(others, "").str.to_uppercase().str.replace_many({"H": "S", "Q": "S", "I": "FR"})
+    letters = history.str.replace_all(others, "").str.to_uppercase()
+    return plain_flags(letters.str.replace_many({"H": "S", "Q": "S", "I": "FR"}))
 
 
 CONN = ZeekLog(_FIELDS, ("conn_state", "orig_pkts"), NEEDED, _read_fields)
