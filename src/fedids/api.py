@@ -45,6 +45,7 @@ def train(
     *,
     recipe: "File | Recipe | None" = None,
     resume: bool = False,
+    memory: File | None = None,
     network: "NetworkFactory | None" = None,
     progress: Progress | None = None,
     **options: Any,
@@ -52,21 +53,26 @@ def train(
     """Train one detector across sites on this machine, and write the run to the folder `out`.
 
     `data` is a known set's name, a file, a folder or a frame to split among sites; or a list or a dict of those, one
-    per site. `network(width, classes)` builds a PyTorch module of your own that gives logits. Of the options,
-    `settings` is a dict by dotted key, and `willingness` a dict by site.
+    per site. `network(width, classes)` builds a PyTorch module of your own that gives logits. `memory` is another
+    run's folder, from whose site files this run's begin. Of the options, `settings` is a dict by dotted key, and
+    `willingness` a dict by site.
     """
     with needs_extra("train"):
         from fedids.data.sources import Sources
         from fedids.report.run import report_local_run
         from fedids.simulation.run import Simulation
         from fedids.training.folder import RunFolder
+        from fedids.training.site_files import RunSites
 
     folder, given = RunFolder(Path(out)), RunOptions(**options)
     recipe, stored = folder.open(recipe, given, resume=resume)
-    sources = Sources.of(data, given, stored.history.plan.schema if stored else None)
+    site_files = RunSites.open(folder.path, memory)
+    sources = replace(Sources.of(data, given, stored.history.plan.schema if stored else None), keeps_traffic=True)
     simulation = replace(Simulation.load(sources, recipe, given, progress), network=network)
+    simulation.first_checkpoint(folder, stored)  # refuses other data, before a site file learns it
+    habits = site_files.learn(simulation.partition.traffic, simulation.partition.schema, given.exclude)
+    simulation = replace(simulation, partition=simulation.partition.with_habits(habits))
     if stored and folder.finished:
-        simulation.first_checkpoint(folder, stored)  # refuses other data
         log.info("The run in %s had already finished; these are the scores that it ended with.", folder.path)
         return Run(folder.path, folder.metrics())
 

@@ -2,9 +2,10 @@
 
 import shutil
 from functools import partial
+from pathlib import Path
 
 import pytest
-from samples import QUICK, traffic_table
+from samples import QUICK, model_bytes, quick_train, traffic_table
 
 from fedids import Detector, FedidsError, Recipe
 from fedids.deploy import agent, authority
@@ -12,6 +13,7 @@ from fedids.deploy.agent import Agent, Settings, policy_of
 from fedids.deploy.installed import roll_back
 from fedids.deploy.kit import Kit
 from fedids.deploy.limits import Limits
+from fedids.site import file
 from fedids.tables.infer import infer_schema
 from fedids.training.checkpoint import Checkpoint, History
 from fedids.training.export import model_of
@@ -50,8 +52,8 @@ class Bench:
         self.replies += replies.values()
         return replies
 
-    def plan(self, run="1" * 32, **settings):
-        self.setup = Setup(Plan(run, Recipe.load("default").with_settings(QUICK | settings), SCHEMA))
+    def plan(self, run="1" * 32, schema=SCHEMA, **settings):
+        self.setup = Setup(Plan(run, Recipe.load("default").with_settings(QUICK | settings), schema))
         self.checkpoint = Checkpoint(History(self.setup.plan))
 
     @property
@@ -90,6 +92,28 @@ def blank(tmp_path_factory):
 @pytest.fixture
 def bench(blank, tmp_path):
     return Bench(shutil.copytree(blank, tmp_path / "fleet"))
+
+
+def test_sites_with_traffic_keep_site_files_and_make_the_model_of_one_machine(bench, tmp_path):
+    logs = dict(zip("abc", sorted(Path(__file__).parents[1].glob("stored/inputs/[aw]*.conn.log.gz")), strict=True))
+    local = quick_train(logs, tmp_path / "local")
+
+    def start():
+        for name, log in logs.items():
+            kit = Kit.load(bench.folder / "kits" / name, "site")
+            bench.agents[name] = Agent(kit, Settings(log, tmp_path / f"out-{name}"))
+
+    start()
+    bench.plan(schema=local.detector.schema)
+    bench.advance(until=2)
+    start()
+    bench.advance()
+    bench.loop.finish(bench.checkpoint, list(logs))
+    assert local.detector.model.rule.common
+    assert (tmp_path / "out-a/model.onnx").read_bytes() == model_bytes(local)
+    own = file.load(tmp_path / "out-a/site.db")
+    assert own.name == "a"
+    assert own["conversations"].equals(file.load(local.path / "sites/a.db")["conversations"])
 
 
 def test_a_run_keeps_its_rows_when_the_data_grows_and_the_site_restarts(bench):

@@ -1,5 +1,6 @@
 """What every step owes the protocol. A new step is covered once some run in RUNS lists it."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,7 @@ ONE_STEP = {
 }
 TABLES = [traffic_table(), traffic_table(seed=1), traffic_table(seed=2).drop("label")]
 LOGS = [Path(__file__).parents[1] / f"stored/inputs/{site}.conn.log.gz" for site in ("assembly", "warehouse")]
+BEHAVIOURS = [frozenset({"local modbus read"}), frozenset({"internet ntp connect"})]
 RUNS = {
     "labels at some sites": (Sources(TABLES), {}),
     "no labels": (Sources(TABLES, label="none"), {}),
@@ -41,6 +43,9 @@ def walk(sources, settings):
     """The schedule, the sites' data, and each step that is needed with the state before it and the sites' shares."""
     recipe = Recipe().with_settings(ONE_STEP | settings)
     partition = load_partition(sources, recipe)
+    if partition.schema.name == "flows":
+        own = zip(partition.sites.items(), BEHAVIOURS, strict=True)
+        partition = replace(partition, sites={name: replace(data, behaviours=has) for (name, data), has in own})
     plan, own = Plan("run", recipe, partition.schema), partition.coordinator
     theirs, schedule = schedule_of(Setup(plan)), schedule_of(Setup(plan, coordinator_data=own))
     state, turns = State(), []
@@ -89,6 +94,7 @@ def test_shares_add_up_to_that_of_the_pooled_rows(run):
     schedule, _, sites, turns = run
     parts = ("training", "validation", "test")
     pool = SiteData(*(Rows.concatenate([getattr(site, part) for site in sites]) for part in parts))
+    pool = replace(pool, behaviours=frozenset().union(*BEHAVIOURS))
     for number, state, shares in turns:
         pooled = schedule.contribute(number, state, "pool", pool)
         assert bool(pooled) == bool(shares)

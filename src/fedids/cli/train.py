@@ -1,6 +1,9 @@
 """`fedids train`"""
 
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
 
 from fedids import api
 from fedids.cli import options
@@ -14,9 +17,14 @@ def train(
     out: options.Out,
     recipe: options.RecipeName = None,
     resume: options.Resume = False,
+    memory: Annotated[
+        Path | None, Option(metavar="DIR", help="Begin the site files from copies of another run's.")
+    ] = None,
     **run_options: Any,
 ) -> None:
     """Train one detector across sites, all on this machine."""
     with progress_bar() as progress:
-        run = api.train(data, out, recipe=recipe, resume=resume, progress=progress, **options.for_api(run_options))
+        run = api.train(
+            data, out, recipe=recipe, resume=resume, memory=memory, progress=progress, **options.for_api(run_options)
+        )
     print_run(run)

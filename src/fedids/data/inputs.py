@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from io import BufferedReader
 from pathlib import Path
 
@@ -71,9 +71,16 @@ def _folder(folder: Path, schema: Schema | None, *, flows_only: bool) -> Iterato
     return _tables(_each_once(tables), schema)
 
 
-def read_whole(path: Path) -> pl.DataFrame:
-    """All of an input's rows. A folder of tables has the types that its rows would have in one file."""
-    parts = list(read_batches(path))
+def read_whole(path: Path, keep: Callable[[Records], None] | None = None) -> pl.DataFrame:
+    """All of an input's rows. A folder of tables has the types that its rows would have in one file.
+
+    `keep` is given each batch of traffic, with all that comes beside its flows.
+    """
+    parts = []
+    for batch in _read(path, None, flows_only=not keep):
+        if keep and isinstance(batch, Records):
+            keep(batch)
+        parts.append(batch.flows if isinstance(batch, Records) else batch)
     mixed = [name for name in parts[0].columns if len({part[name].dtype for part in parts}) > 1]
     whole = pl.concat(part.with_columns(to_text(part[name]) for name in mixed) for part in parts)
     return whole.with_columns(typed(whole[name], str(path)) for name in mixed)

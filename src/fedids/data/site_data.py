@@ -16,11 +16,15 @@ Part = Literal["training", "validation", "test"]
 
 @dataclass(frozen=True)
 class SiteData:
-    """`training` rows train, `validation` rows validate and set thresholds, and `test` rows are only ever scored."""
+    """`training` rows train, `validation` rows validate and set thresholds, and `test` rows are only ever scored.
+
+    `behaviours` are those of the site's file, if it has one of its own.
+    """
 
     training: Rows
     validation: Rows
     test: Rows
+    behaviours: frozenset[str] | None = field(default=None, kw_only=True)
     _encoded: dict[Part, tuple[bytes, NDArray[np.float32]]] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from fedids.data.fetch import locate
 from fedids.data.inputs import is_flows, read_whole
 from fedids.data.known import KNOWN
+from fedids.data.recording import Recording
 from fedids.data.site_data import split_off
 from fedids.errors import FedidsError
 from fedids.features.rows import UNLABELLED
@@ -33,13 +34,20 @@ from fedids.traffic.exclude import Exclusions
 
 log = logging.getLogger(__name__)
 
+Traffic = Recording | pl.DataFrame
+"""All of an input, before any exclusion: the records of captures and logs, or a frame of flows."""
+
 
 @dataclass
 class Sources(InputOptions):
-    """The inputs of a run. `agreed` is the schema of a stored run that is to go on."""
+    """The inputs of a run. `agreed` is the schema of a stored run that is to go on.
+
+    A run that writes site files `keeps_traffic`.
+    """
 
     data: Any
     agreed: Schema | None = None
+    keeps_traffic: bool = False
 
     @classmethod
     def of(cls, data: Any, options: InputOptions, agreed: Schema | None = None) -> "Sources":
@@ -73,25 +81,30 @@ class Table:
     source: str
     frame: pl.DataFrame
     sha256: str | None = None
+    traffic: Traffic | None = None
 
     @classmethod
-    def read(cls, data: Any, features: FlowFeatures, exclude: File | None = None) -> "Table":
+    def read(
+        cls, data: Any, features: FlowFeatures, exclude: File | None = None, *, keeps_traffic: bool = False
+    ) -> "Table":
         exclusions = None if exclude is None else Exclusions.load(Path(exclude))
-        source, sha256 = "The frame", None
+        source, sha256, recording = "The frame", None, None
         if isinstance(data, str | PathLike):
             path, source = Path(data), str(data)
             if not path.exists() and source != "-":
                 raise FedidsError(f"There is no file or folder {source}. Known data sets are {listed(list(KNOWN))}.")
-            frame, sha256 = read_whole(path), _sha256(path)
+            recording = Recording() if keeps_traffic else None
+            frame, sha256 = read_whole(path, None if recording is None else recording.add), _sha256(path)
         else:
             frame = as_polars(data)
+        traffic = (recording or frame) if keeps_traffic and is_flows(frame) else None
         if exclusions and not is_flows(frame):
             raise FedidsError(f"--exclude leaves out hosts and periods of traffic, but {source} is an ordinary table.")
         if exclusions:
             kept = frame.filter(exclusions.keep(frame))
             log.info("%s: %s of %s flows are excluded.", source, f"{frame.height - kept.height:,}", f"{frame.height:,}")
             frame = kept
-        return cls(source, features.add(frame, Windows()) if is_flows(frame) else frame, sha256)
+        return cls(source, features.add(frame, Windows()) if is_flows(frame) else frame, sha256, traffic)
 
     @property
     def flows(self) -> bool:

@@ -6,7 +6,7 @@ import re
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -31,12 +31,15 @@ from fedids.privacy.messages import Refusal, Refused
 from fedids.privacy.policy import Policy
 from fedids.report.run import report_totals
 from fedids.simulation.partition import own_data
+from fedids.site import file
+from fedids.site.behaviours import behaviours_of
 from fedids.traffic.exclude import Exclusions
 from fedids.training.checkpoint import History
 from fedids.training.export import metrics_of, model_of
 from fedids.training.folder import RunFolder
 from fedids.training.loop import participate, schedule_of
 from fedids.training.plan import Plan, Setup
+from fedids.training.site_files import learn_site
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +52,7 @@ _ADVICE = {
 
 @dataclass(frozen=True)
 class Settings:
-    """`out` is the folder for the site's models and runs, and `calibrate` the traffic that each is calibrated on."""
+    """`out` is the folder for the site's models, runs and site file. Each model is calibrated on `calibrate`."""
 
     data: Path
     out: Path
@@ -78,6 +81,8 @@ class Agent:
         self._kit, self._settings = kit, settings
         if settings.exclude:
             Exclusions.load(settings.exclude)  # a mistake in it is named now, and not when a run starts
+        if (settings.out / file.SITE_FILE).exists():
+            file.load(settings.out / file.SITE_FILE)  # and so is damage here
         settings.out.mkdir(parents=True, exist_ok=True)
         keys = SiteKeys.load(kit.path / KEYS)
         self._site = Site(keys, kit.roster, settings.policy, kit.path / "journal.jsonl", self._join)
@@ -139,13 +144,22 @@ class Agent:
             raise self._unreadable[2]
         started = time.monotonic()
         try:
-            table = Table.read(self._settings.data, flow_features(plan.schema), self._settings.exclude)
-            return own_data(self._kit.config.name, table, plan.schema, plan.recipe)
+            return self._learn(plan)
         except (FedidsError, OSError) as error:
             # Every other site waits while this one reads, so a long read is seldom repeated.
             pause_s = 10 * (time.monotonic() - started)
             self._unreadable = plan.run, time.monotonic() + pause_s, FedidsError(str(error))
             raise self._unreadable[2] from None
+
+    def _learn(self, plan: Plan) -> SiteData:
+        """The site's rows. Traffic also extends its site file, from which its behaviours come."""
+        name, settings = self._kit.config.name, self._settings
+        table = Table.read(settings.data, flow_features(plan.schema), settings.exclude, keeps_traffic=True)
+        data = own_data(name, table, plan.schema, plan.recipe)
+        if table.traffic is None:
+            return data
+        habits = learn_site(settings.out / file.SITE_FILE, name, table.traffic, plan.schema, settings.exclude)
+        return replace(data, behaviours=behaviours_of(habits))
 
     def _finish(self, setup: Setup, state: State) -> None:
         """A run is installed once, so that handing it over again cannot undo a rollback."""
@@ -184,5 +198,5 @@ class Agent:
         return self._kit.path / f"rows-{hashlib.sha256(plan.to_json().encode()).hexdigest()[:32]}.safetensors"
 
     def _unpin(self) -> None:
-        for file in self._kit.path.glob("rows-*.safetensors"):
-            file.unlink()
+        for pinned in self._kit.path.glob("rows-*.safetensors"):
+            pinned.unlink()

@@ -1,9 +1,11 @@
 """What the admin asks of the server, and what the server knows about its runs."""
 
+import json
 from dataclasses import fields
 from datetime import datetime
 from typing import Annotated, Literal
 
+import numpy as np
 import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -67,9 +69,14 @@ class Reply(_Message):
 def pack_rows(data: SiteData) -> bytes:
     """A party's rows are stored like this, so that a restart cannot change what a run learns from."""
     parts = {stored: getattr(data, part) for part, stored in _STORED_PARTS.items()}
-    return pack_arrays({f"{part}.{name}": getattr(rows, name) for part, rows in parts.items() for name in _ARRAYS})
+    arrays = {f"{part}.{name}": getattr(rows, name) for part, rows in parts.items() for name in _ARRAYS}
+    if data.behaviours is not None:
+        arrays["behaviours"] = np.frombuffer(json.dumps(sorted(data.behaviours)).encode(), np.uint8)
+    return pack_arrays(arrays)
 
 
 def unpack_rows(content: bytes) -> SiteData:
     arrays = safetensors.numpy.load(content)
-    return SiteData(*(Rows(*(arrays[f"{part}.{name}"] for name in _ARRAYS)) for part in _STORED_PARTS.values()))
+    parts = (Rows(*(arrays[f"{part}.{name}"] for name in _ARRAYS)) for part in _STORED_PARTS.values())
+    behaviours = frozenset(json.loads(arrays["behaviours"].tobytes())) if "behaviours" in arrays else None
+    return SiteData(*parts, behaviours=behaviours)

@@ -38,7 +38,8 @@ _RULE = TypeAdapter(Rule)
 
 def pack_model(network: "onnx.ModelProto", rule: Rule) -> bytes:
     """The model file's bytes. The checksum is the SHA-256 of those bytes with a placeholder in its own place."""
-    metadata = {"format": FORMAT, "rule": _RULE.dump_json(rule).decode(), "sha256": _BLANK_CHECKSUM}
+    text = _RULE.dump_json(rule, exclude=None if rule.common else {"common"}).decode()
+    metadata = {"format": FORMAT, "rule": text, "sha256": _BLANK_CHECKSUM}
     del network.metadata_props[:]
     for key, value in metadata.items():
         network.metadata_props.add(key=f"fedids.{key}", value=value)

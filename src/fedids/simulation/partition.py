@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -11,7 +11,7 @@ import polars as pl
 from fedids.data.agreement import LeftOut, agree_schema, choose_label, keep_shared, stack
 from fedids.data.known import KNOWN
 from fedids.data.site_data import SiteData, derive_seed
-from fedids.data.sources import Sources, Table, hashes_of
+from fedids.data.sources import Sources, Table, Traffic, hashes_of
 from fedids.data.splits import split_rows
 from fedids.detection.bursts import without_bursts
 from fedids.errors import FedidsError
@@ -19,6 +19,8 @@ from fedids.features.lasting import rows_to_learn
 from fedids.features.rows import OUTSIDE_SCHEMA, Rows
 from fedids.features.sets import FlowFeatures, feature_set, flow_features
 from fedids.progress import Progress
+from fedids.site.behaviours import behaviours_of
+from fedids.site.habits import Habits
 from fedids.tables.cells import labels_in
 from fedids.tables.schema import Schema
 from fedids.text import listed
@@ -31,7 +33,10 @@ _FEW_FLOWS = 100
 
 @dataclass(frozen=True)
 class Partition:
-    """`test` holds conformed frames: the test file, or what was held out of each input."""
+    """`test` holds conformed frames: the test file, or what was held out of each input.
+
+    `traffic` is each input of traffic, whole, for a run that writes site files.
+    """
 
     schema: Schema
     sites: Mapping[str, SiteData]
@@ -39,6 +44,15 @@ class Partition:
     test: list[pl.DataFrame]
     left_out: LeftOut
     hashes: dict[str, str]
+    traffic: Mapping[str, Traffic] = field(default_factory=dict)
+    are_sites: bool = True
+
+    def with_habits(self, habits: Mapping[str, Habits]) -> "Partition":
+        """Each site with its behaviours. One input that was split among sites is one network, and shares with none."""
+        known = {
+            name: replace(self.sites[name], behaviours=behaviours_of(habits[name])) for name in habits if self.are_sites
+        }
+        return replace(self, sites={**self.sites, **known}, traffic={})
 
     def digest(self) -> bytes:
         digest = hashlib.sha256()
@@ -54,7 +68,11 @@ def load_partition(sources: Sources, recipe: Recipe, progress: Progress | None =
     if are_sites and (recipe.data.sites not in (None, len(inputs)) or recipe.data.split != "iid"):
         raise FedidsError("Each input is a site already. Leave out --sites and --split.")
     features = sources.features
-    tables = {name: Table.read(data, features, sources.exclude) for name, data in inputs.items()}
+    tables = {
+        name: Table.read(data, features, sources.exclude, keeps_traffic=sources.keeps_traffic)
+        for name, data in inputs.items()
+    }
+    traffic = {name: table.traffic for name, table in tables.items() if table.traffic is not None}
     own = [] if sources.coordinator_data is None else [Table.read(sources.coordinator_data, features, sources.exclude)]
     given_test = [] if test_input is None else [Table.read(test_input, features)]
     _check_one_kind([*tables.values(), *own, *given_test])
@@ -67,7 +85,7 @@ def load_partition(sources: Sources, recipe: Recipe, progress: Progress | None =
 
     sites, coordinator = _deal(parts, own, schema, recipe, are_sites=are_sites)
     tests = [table.conformed(schema) for table in given_test or [test for _, test in parts.values()]]
-    partition = Partition(schema, sites, coordinator, tests, left_out, hashes)
+    partition = Partition(schema, sites, coordinator, tests, left_out, hashes, traffic, are_sites)
     _announce(partition)
     return partition
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from fedids.privacy.layout import Abstain
 from fedids.training.checkpoint import Checkpoint
 from fedids.training.plan import Setup
 from fedids.training.state import Calibration, Confusions, Normal, rule_of
+from fedids.training.steps.behaviours import BehavioursStep
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +42,7 @@ def model_of(setup: Setup, state: State) -> Model:
             "Too few benign rows are left to learn what is normal and to set thresholds, so there is no model. "
             "Add normal traffic, and keep data.validation above 0."
         )
+    rule = replace(rule, common=BehavioursStep(setup.schema).common(state))
     return Model.parse(pack_model(graph, rule), "The new model")
 
 

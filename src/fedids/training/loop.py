@@ -18,6 +18,7 @@ from fedids.privacy.layout import Abstain
 from fedids.privacy.policy import Compute
 from fedids.training.checkpoint import Checkpoint
 from fedids.training.plan import Setup
+from fedids.training.steps.behaviours import BehavioursStep
 from fedids.training.steps.novelty import BaselineStep, CalibrateStep, TrimStep
 from fedids.training.steps.totals import ProfileStep, ScoreStep
 
@@ -35,6 +36,8 @@ def schedule_of(setup: Setup) -> Schedule:
             steps += [TrimStep(setup, turn) for turn in range(PASSES)]
         steps += [BaselineStep(setup), CalibrateStep(setup)]
     steps.append(ScoreStep(setup))
+    if feature_set(plan.schema).is_traffic:
+        steps.append(BehavioursStep(plan.schema))
     return Schedule(
         plan.run, plan.to_json(), steps, recipe.privacy, recipe.seed, recipe.deadline_s, setup.family.unsent
     )
