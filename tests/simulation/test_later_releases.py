@@ -16,7 +16,7 @@ from fedids.federation.step import Array, Step
 from fedids.privacy.layout import counts
 from fedids.simulation import shared_work
 from fedids.simulation.run import Finished
-from fedids.training import loop
+from fedids.training import loop, recipe
 from fedids.training.recipe import BUILT_IN
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -40,7 +40,20 @@ def test_a_new_default_changes_short_recipes_and_no_stored_one(tmp_path, monkeyp
     resume("masked", STORED / "inputs/table.csv", tmp_path)
 
 
-def test_a_setting_that_came_later_is_not_taken_from_the_built_in_recipe():
+def test_a_recipe_with_a_format_line_takes_whatever_it_lacks_from_its_base(tmp_path):
+    tables = "".join(f"[{name}]\n" for name in ("data", "features", "network", "training", "averaging", "contracts"))
+    (tmp_path / "short.toml").write_text(f'format = 1\nbase = "cfedssl"\n{tables}')
+    whole = fedids.Recipe(base="cfedssl")
+    assert fedids.Recipe.load(tmp_path / "short.toml") == whole
+    lines = whole.to_toml().splitlines()
+    for number, line in enumerate(lines):
+        if " = " in line and not line.startswith("base") and not line.endswith("["):
+            (tmp_path / "cut.toml").write_text("\n".join(lines[:number] + lines[number + 1 :]))
+            assert fedids.Recipe.load(tmp_path / "cut.toml") == whole, line
+
+
+def test_a_setting_that_came_later_is_not_taken_from_the_built_in_recipe(monkeypatch):
+    monkeypatch.setitem(recipe._FORMAT_1, "averaging.", recipe._FORMAT_1["averaging."].replace("momentum", ""))
     stored = json.loads(fedids.Recipe().model_dump_json())
     assert stored["averaging"].pop("momentum") > 0
     assert fedids.Recipe.model_validate_json(json.dumps(stored)).averaging.momentum == 0

@@ -20,8 +20,18 @@ from fedids.privacy.policy import Mode
 log = logging.getLogger(__name__)
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.toml"))}
-_TABLES = {"data", "features", "network", "training", "averaging", "contracts"}
-"""Those that every recipe has had since the first release."""
+_TRAINING = """objective optimizer rate rate_decay momentum weight_decay max_gradient proximal batch epochs steps
+    weak_noise strong_noise temperature projection projection_norms confidence sharpening"""
+_FORMAT_1 = {
+    "": "format base seed rounds privacy novelty trim false_alarms deadline_s",
+    "data.": "split classes fraction coordinator_rows test validation coordinator_validation",
+    "features.": "scaling categories min_correlation",
+    "network.": "kind hidden dropout",
+    "training.": _TRAINING,
+    "averaging.": "weighting balance unbias momentum keep schedule precision_bits",
+    "contracts.": "value reward_cost effort_cost rows_per_unit offer",
+}
+"""The settings that every stored recipe holds, by table: those of the first release that cannot be empty."""
 
 
 class DataSettings(RecipeTable):
@@ -40,8 +50,9 @@ class DataSettings(RecipeTable):
 class Recipe(RecipeTable):
     """Settings that are not given come from the built-in recipe named by `base`.
 
-    A stored recipe, known by its `format` and all its tables, takes nothing from there. A setting that it lacks came
-    later, so a field's default here must be what runs did before it existed; new behaviour goes in the built-in files.
+    A stored recipe, which holds every setting that its `format` began with, takes nothing from there. A setting that it
+    lacks came later, so a field's default here must be what runs did before it existed; new behaviour goes in the
+    built-in files.
     """
 
     format: Literal[1] = 1
@@ -67,8 +78,7 @@ class Recipe(RecipeTable):
         base = str(values.get("base", "default"))
         if base not in BUILT_IN:
             raise ValueError(f"base must be one of {', '.join(BUILT_IN)}")
-        is_stored = values.keys() >= {"format", *_TABLES}
-        return values if is_stored else _merge(_built_in(base), {**values, "base": base})
+        return values if _is_complete(values) else _merge(_built_in(base), {**values, "base": base})
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -121,6 +131,12 @@ def resolve_recipe(recipe: File | Recipe, changes: Mapping[str, Any]) -> Recipe:
     if "false_alarms" in changes and not resolved.novelty:
         log.warning("Recipe %s decides by the classifier alone. For a budget, add --set novelty=true.", resolved.base)
     return resolved
+
+
+def _is_complete(values: Mapping[str, Any]) -> bool:
+    tables = _FORMAT_1 | ({"coordinator.": _TRAINING} if values.get("coordinator") is not None else {})
+    given = dict(_flatten(values))
+    return all(table + name in given for table, names in tables.items() for name in names.split())
 
 
 def _built_in(name: str) -> dict[str, Any]:
