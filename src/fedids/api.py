@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedids.errors import needs_extra
-from fedids.files import File
+from fedids.files import File, sole_writer
 from fedids.options import RunOptions, documents_options
 from fedids.progress import Progress
 
@@ -65,21 +65,22 @@ def train(
         from fedids.training.site_files import RunSites
 
     folder, given = RunFolder(Path(out)), RunOptions(**options)
-    recipe, stored = folder.open(recipe, given, resume=resume)
-    site_files = RunSites.open(folder.path, memory)
-    sources = replace(Sources.of(data, given, stored.history.plan.schema if stored else None), keeps_traffic=True)
-    simulation = replace(Simulation.load(sources, recipe, given, progress), network=network)
-    simulation.first_checkpoint(folder, stored)  # refuses other data, before a site file learns it
-    habits = site_files.learn(simulation.partition.traffic, simulation.partition.schema, given.exclude)
-    simulation = replace(simulation, partition=simulation.partition.with_habits(habits))
-    if stored and folder.finished:
-        log.info("The run in %s had already finished; these are the scores that it ended with.", folder.path)
-        return Run(folder.path, folder.metrics())
+    with sole_writer(folder.path):
+        recipe, stored = folder.open(recipe, given, resume=resume)
+        site_files = RunSites.open(folder.path, memory)
+        sources = replace(Sources.of(data, given, stored.history.plan.schema if stored else None), keeps_traffic=True)
+        simulation = replace(Simulation.load(sources, recipe, given, progress), network=network)
+        simulation.first_checkpoint(folder, stored)  # refuses other data, before a site file learns it
+        habits = site_files.learn(simulation.partition.traffic, simulation.partition.schema, given.exclude)
+        simulation = replace(simulation, partition=simulation.partition.with_habits(habits))
+        if stored and folder.finished:
+            log.info("The run in %s had already finished; these are the scores that it ended with.", folder.path)
+            return Run(folder.path, folder.metrics())
 
-    finished = simulation.run(folder, stored, given.workers, progress)
-    model, metrics = finished.results(simulation.partition)
-    metrics = report_local_run(folder.path, finished, simulation.partition, model, metrics)
-    folder.finish(finished.checkpoint.history, model.content, metrics)
+        finished = simulation.run(folder, stored, given.workers, progress)
+        model, metrics = finished.results(simulation.partition)
+        metrics = report_local_run(folder.path, finished, simulation.partition, model, metrics)
+        folder.finish(finished.checkpoint.history, model.content, metrics)
     return Run(folder.path, metrics)
 
 

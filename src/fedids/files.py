@@ -1,8 +1,11 @@
-"""Reading settings, and writing files that a crash cannot leave half written."""
+"""Reading settings, writing files that a crash cannot leave half written, and locking a folder."""
 
 import os
 import secrets
+import sys
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +26,36 @@ def write_atomically(path: Path, content: bytes, *, secret: bool = False) -> Non
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Hold an output folder, or fail at once if another run does. The lock ends with the process, however that ends."""
+    if folder.is_file():
+        raise FedidsError(f"{folder} is a file, and a run needs a folder. Choose another --out.")
+    if sys.platform == "win32":  # where a folder cannot be locked
+        yield
+        return
+    import fcntl
+
+    is_new = not folder.exists()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        handle = os.open(folder, os.O_RDONLY)
+    except OSError as error:
+        raise FedidsError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from error
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(handle)
+        raise FedidsError(f"Another run is writing to {folder}. Wait for it to end, or choose another --out.") from None
+    try:
+        yield
+    finally:
+        if is_new:
+            with suppress(OSError):
+                folder.rmdir()  # only if the run wrote nothing
+        os.close(handle)
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -87,14 +87,13 @@ def test_a_capture_gives_the_site_file_that_learn_gives_commands_and_all(tmp_pat
     assert all(trained[table].equals(learned[table]) for table in learned.tables)
 
 
-def test_standard_input_and_saved_flows_are_learned(tmp_path):
+def test_standard_input_is_learned_as_its_file_is(tmp_path):
     command = [*FEDIDS, "train", "-", "--out=piped", "--rounds=1", "--sites=2", "--workers=1"]
     subprocess.run(command, input=gzip.decompress(LOG.read_bytes()), cwd=tmp_path, check=True, capture_output=True)
-    fedids.read(LOG).write_parquet(tmp_path / "saved.parquet")
     piped = file.load(tmp_path / "piped/sites/site.db")
     assert piped.hours > 1
-    assert set(piped["conversations"]["service"]) == services(
-        quick_train(tmp_path / "saved.parquet", tmp_path), "saved"
+    assert piped["conversations"].equals(
+        habits(quick_train(LOG, tmp_path / "run", sites=2), "assembly")["conversations"]
     )
 
 

@@ -15,6 +15,7 @@ from fedids.cli import options
 from fedids.cli.console import print_table, progress_bar, stderr, stdout
 from fedids.cli.summary import print_run
 from fedids.errors import FedidsError, needs_extra
+from fedids.files import sole_writer
 from fedids.options import RunOptions
 from fedids.text import printable
 
@@ -151,7 +152,7 @@ def train(
         from fedids.training.folder import RunFolder
 
     given = RunOptions(schema=schema, **options.for_api(run_options))
-    with progress_bar() as bar:
+    with sole_writer(out), progress_bar() as bar:
         progress = bar if stderr.is_terminal else _log_step
         metrics = training.train(
             Kit.load(kit, ADMIN), RunFolder(out), recipe, given, min_sites, progress, resume=resume

@@ -64,13 +64,14 @@ def train(
     with Admin(kit) as admin:
         admin.ask(Request(verb="start" if order else "resume", run=plan.run, order=order))
         if order:
-            folder.clear()
-            folder.save(Checkpoint(History(plan, _DEPLOYED)))
+            first = Checkpoint(History(plan, _DEPLOYED))
+            folder.begin(first)
+            folder.save(first)
         log.info("Run %.8s is on the server, and goes on if this command ends: --resume returns to it.", plan.run)
         status = admin.follow(plan.run, progress)
         if status.state != "finished":
             if not status.step:
-                folder.clear()  # there is nothing to go on from
+                folder.discard_unfinished()  # there is nothing to go on from
             raise FedidsError(status.note or f"Run {plan.run:.8} is stopped after {status.step} steps.")
         if plan.blind and not status.delivered:
             raise FedidsError("The run has ended, but no site has made a model of it. Each site's own log says why.")

@@ -22,7 +22,7 @@ from fedids.experiments.comparison import Comparison, Result
 from fedids.experiments.conclusions import FILES, write_comparison
 from fedids.experiments.jobs import BASELINES, FEDERATED, Job, Scored, kept_logs, reference_jobs, rows_hash
 from fedids.features.rows import Rows
-from fedids.files import File, write_atomically
+from fedids.files import File, sole_writer, write_atomically
 from fedids.options import SHORTHANDS, RunOptions, documents_options
 from fedids.progress import Progress
 from fedids.report.audit.leakage import telling_columns
@@ -65,15 +65,16 @@ def compare(
     folder = Path(out)
     _check_folder(folder, given.overwrite)
 
-    planner = _Planner(Sources.of(data, given), given, folder / _STORE, baselines, progress)
-    _run_all(planner.jobs(variants, seeds), given.workers or cpu_count())
+    with sole_writer(folder):
+        planner = _Planner(Sources.of(data, given), given, folder / _STORE, baselines, progress)
+        _run_all(planner.jobs(variants, seeds), given.workers or cpu_count())
 
-    results = [result(Scored.model_validate_json(path.read_bytes())) for result, path in planner.planned]
-    warnings = [text for result in results if result.training == FEDERATED for text in result.scored.warnings]
-    for warning in dict.fromkeys(warnings):
-        log.warning("%s", warning)
-    comparison = Comparison(folder, variants, seeds, results, list(planner.notes), planner.hashes, planner.columns)
-    write_comparison(comparison)
+        results = [result(Scored.model_validate_json(path.read_bytes())) for result, path in planner.planned]
+        warnings = [text for result in results if result.training == FEDERATED for text in result.scored.warnings]
+        for warning in dict.fromkeys(warnings):
+            log.warning("%s", warning)
+        comparison = Comparison(folder, variants, seeds, results, list(planner.notes), planner.hashes, planner.columns)
+        write_comparison(comparison)
     return comparison
 
 

@@ -93,7 +93,7 @@ class Simulation:
         workers: int | None = None,
         progress: Progress | None = None,
     ) -> Finished:
-        """Go on from a stored checkpoint, or else start afresh, in place of whatever run the folder held."""
+        """Go on from a stored checkpoint, or else start afresh, to take the place of whatever run the folder holds."""
         checkpoint = self.first_checkpoint(folder, stored)
         plan, device, network = checkpoint.history.plan, self.device, self.network
         setup = Setup(plan, device, network, self.partition.coordinator)
@@ -103,9 +103,9 @@ class Simulation:
         else:
             if (folder.path / CHECKPOINT_FILE).exists():
                 setup.family.prepare()  # a missing GPU or a faulty network must not cost the run that is there
-            folder.clear()
+            folder.begin(checkpoint)
 
-        roster, keys = _keys(folder.site_secrets, list(self.partition.sites), plan, resume=bool(stored))
+        roster, keys = _keys(folder.site_secrets, list(self.partition.sites), plan, resume=checkpoint.step > 0)
         policy = Policy(modes=(self.recipe.privacy,), min_contributors=1)
         copies: list[State] = []  # filled by the sites that live in this process
         handlers = {}

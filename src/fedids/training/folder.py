@@ -23,13 +23,25 @@ _FILES = (*_OUTPUTS, "recipe.toml", "schema.json")
 
 @dataclass(frozen=True)
 class RunFolder:
-    """A run is finished once its metrics are written, which is done last."""
+    """A run is finished once its metrics are written, which is done last.
+
+    A run that is to replace a finished one keeps its checkpoint and ledger apart until it has finished too.
+    """
 
     path: Path
 
     @property
     def finished(self) -> bool:
-        return (self.path / METRICS_FILE).exists()
+        return (self.path / METRICS_FILE).exists() and self._work == self.path
+
+    @property
+    def _next(self) -> Path:
+        return self.path / ".next"
+
+    @property
+    def _work(self) -> Path:
+        """Where the latest run's checkpoint is."""
+        return self._next if (self._next / CHECKPOINT_FILE).exists() else self.path
 
     @property
     def site_secrets(self) -> Path:
@@ -46,9 +58,7 @@ class RunFolder:
 
         Refuses other settings than a stored run's, and a folder whose files a new run would replace unasked.
         """
-        checkpoint = self.path / CHECKPOINT_FILE
-        if self.path.is_file():
-            raise FedidsError(f"{self.path} is a file, and a run needs a folder. Choose another --out.")
+        checkpoint = self._work / CHECKPOINT_FILE
         if resume and checkpoint.exists():
             stored = Checkpoint.load(checkpoint)
             began = stored.history.plan.recipe
@@ -64,33 +74,55 @@ class RunFolder:
         found = "a finished run" if checkpoint.exists() else taken[0]
         raise FedidsError(f"{self.path} already holds {found}. Choose another --out, or replace it with --overwrite.")
 
-    def clear(self) -> None:
+    def begin(self, first: Checkpoint) -> None:
+        """Make way for a new run."""
+        self.discard_unfinished()
+        if self._holds_result:
+            first.save(self._next / CHECKPOINT_FILE)
+
+    def discard_unfinished(self) -> None:
         """The recipe and the schema stay until they are replaced, since they may be the new run's own inputs."""
-        for name in _OUTPUTS:
-            (self.path / name).unlink(missing_ok=True)
-        self._forget_secrets()
+        self._tidy()
+        if not self._holds_result:
+            for name in _OUTPUTS:
+                (self.path / name).unlink(missing_ok=True)
 
     def save(self, checkpoint: Checkpoint) -> None:
-        checkpoint.save(self.path / CHECKPOINT_FILE)
+        checkpoint.save(self._work / CHECKPOINT_FILE)
         if checkpoint.history.plan.menu:
-            self._write_json(LEDGER_FILE, checkpoint.ledger())
+            _write_json(self._work / LEDGER_FILE, checkpoint.ledger())
 
     def finish(self, history: History, model: bytes | None, metrics: Metrics) -> None:
+        """If this is cut short, the folder holds a whole model and an unfinished run that can be resumed."""
+        (self.path / METRICS_FILE).unlink(missing_ok=True)
         write_atomically(self.path / "recipe.toml", history.plan.recipe.to_toml().encode())
-        self._write_json("schema.json", history.plan.schema.model_dump())
+        _write_json(self.path / "schema.json", history.plan.schema.model_dump())
         if model:
             write_atomically(self.path / MODEL_FILE, model)
-        self._write_json(METRICS_FILE, metrics)
-        self._forget_secrets()
+        else:
+            (self.path / MODEL_FILE).unlink(missing_ok=True)
+        if not history.plan.menu:
+            (self.path / LEDGER_FILE).unlink(missing_ok=True)
+        for name in (LEDGER_FILE, CHECKPOINT_FILE):
+            if (self._next / name).exists():
+                (self._next / name).replace(self.path / name)
+        _write_json(self.path / METRICS_FILE, metrics)
+        self._tidy()
 
-    def _forget_secrets(self) -> None:
-        shutil.rmtree(self.site_secrets, ignore_errors=True)
+    @property
+    def _holds_result(self) -> bool:
+        return any((self.path / name).exists() for name in (MODEL_FILE, METRICS_FILE))
 
-    def _write_json(self, name: str, content: dict[str, Any]) -> None:
-        write_atomically(self.path / name, (json.dumps(content, indent=2) + "\n").encode())
+    def _tidy(self) -> None:
+        for folder in (self._next, self.site_secrets):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def started(self, how: str) -> FedidsError:
         """The refusal to resume with something that would give another model than the uninterrupted run."""
         return FedidsError(
             f"The run in {self.path} was started {how}. Resume it the same way, or choose another --out."
         )
+
+
+def _write_json(path: Path, content: dict[str, Any]) -> None:
+    write_atomically(path, (json.dumps(content, indent=2) + "\n").encode())
