@@ -99,11 +99,20 @@ def _in_order(batches: Iterable[Records], path: Path) -> Iterator[Records]:
     order, has_flows = EventOrder(), False
     for records in batches:
         has_flows |= bool(records.flows.height or records.commands.height)
-        yield from in_batches(order.push(records), _BATCH_ROWS)
-    if not has_flows:
-        _log.warning(f"{_name(path)} holds no flows.")
+        yield from _batches(order.push(records))
     rest = order.flush()
-    yield from in_batches(rest, _BATCH_ROWS) if rest.height else [rest]
+    if not has_flows:
+        advice = (
+            " Give Zeek's conn.log too, or add `- flow` to eve-log's types in suricata.yaml." if rest.height else ""
+        )
+        _log.warning(f"{_name(path)} holds no flows.{advice}")
+    yield from _batches(rest) if rest.height else [rest]
+
+
+def _batches(records: Records) -> Iterator[Records]:
+    if records.height == records.flows.height:
+        return map(Records, records.flows.iter_slices(_BATCH_ROWS))
+    return in_batches(records, _BATCH_ROWS)
 
 
 def _table(stream: BufferedReader, path: Path, schema: Schema | None) -> Iterator[pl.DataFrame]:

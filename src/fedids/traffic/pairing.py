@@ -18,7 +18,7 @@ from fedids.traffic.flows import (
 )
 from fedids.traffic.records import Records
 
-_KEY = ("protocol", "src_ip", "src_port", "dst_ip", "dst_port", "label")
+_KEY = ("protocol", "src_ip", "src_port", "dst_ip", "dst_port")
 _COUNTS = ("src_packets", "dst_packets", "src_ip_bytes", "dst_ip_bytes")
 _START = pl.col("start")
 _END = _START + pl.col("duration_s")
@@ -96,7 +96,7 @@ def _with_flow_numbers(records: pl.DataFrame) -> pl.DataFrame:
 
 def _flows(records: pl.DataFrame) -> pl.DataFrame:
     flows = records.group_by("flow", maintain_order=True).agg(
-        pl.col(*_KEY, "connection", "is_known", "is_answer").first(),
+        pl.col(*_KEY, "label", "connection", "is_known", "is_answer").first(),
         pl.col(_COUNTS).sum(),
         _START.min(),
         pl.col("continued").all(),

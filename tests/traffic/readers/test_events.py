@@ -49,7 +49,11 @@ def as_json(_, records):
     return "".join(json.dumps(record) + "\n" for record in records)
 
 
-zeek_forms = pytest.mark.parametrize("form", [tsv, as_json])
+def semicolons(path, records):
+    return tsv(path, records).split("#fields\t")[1].replace("\t", ";")
+
+
+zeek_forms = pytest.mark.parametrize("form", [tsv, as_json, semicolons])
 
 
 @pytest.fixture
@@ -107,7 +111,13 @@ def test_suricata_names_the_addresses_in_an_answer_as_they_were_asked_for(read, 
 
 
 DNS = [
-    {"ts": T0, "query": "plc.example.com", "qtype_name": "A", "answers": [data for _, data in ANSWERS[:3]]},
+    {
+        "ts": T0,
+        "id.orig_h": CLIENT,
+        "query": "plc.example.com",
+        "qtype_name": "A",
+        "answers": [data for _, data in ANSWERS[:3]],
+    },
     {"ts": T0, "query": "blocked.example.com", "qtype_name": "A", "answers": ["0.0.0.0"]},
     {"ts": T0, "query": "_ipp._tcp.local", "qtype_name": "PTR", "answers": [CLIENT]},
     {"ts": T0, "query": "unanswered.example.com", "qtype_name": "A"},

@@ -1,4 +1,5 @@
 import json
+import re
 from datetime import UTC, datetime
 
 import polars as pl
@@ -80,6 +81,8 @@ FORMS = {
     "csv of 1.6": old_csv(),
     "flags in hexadecimal": old_csv().replace("...AP.SF", "0xdb"),
     "csv of 1.7.5": new_csv(),
+    "from a spreadsheet": re.sub(r"(?<=;\d)\.(?=\d+;)", ",", old_csv().replace(",", ";")).replace("2048", "2.048"),
+    "with numbers as floats": old_csv().replace("TCP", "6.0").replace("2048", "2048.0").replace("-", "/"),
     "json": ARRAY,
     "json on one line": json.dumps([*objects()]),
     "json from windows": "\ufeff" + ARRAY.replace("\n", "\r\n"),
@@ -106,7 +109,7 @@ def test_every_form_of_nfdump_gives_the_same_paired_flows(read, caplog, monkeypa
     monkeypatch.setattr(stream, "_BLOCK_BYTES", 301)
     flows = read(FORMS[name])
     assert untimed(flows) == FLOWS
-    has_milliseconds = "ts,te" not in FORMS[name]
+    has_milliseconds = not FORMS[name].startswith("ts")
     assert flows.select("start", "duration_s").row(0) == ((T0 + 0.004, 1.501) if has_milliseconds else (T0, 1.5))
     assert "WARNING" not in caplog.text
 
@@ -146,6 +149,11 @@ def test_a_sample_of_a_connection_is_no_new_one_and_is_not_multiplied_again(read
 def test_equal_polls_are_not_taken_for_samples(read, caplog):
     assert not read(old_csv([(*record[:8], 10, 600) for record in SAMPLES]))["continued"].any()
     assert "sampled" not in caplog.text
+
+
+def test_a_spreadsheets_count_of_days_is_not_taken_for_seconds(read):
+    with pytest.raises(FedidsError, match="8 with an unreadable time"):
+        read(re.sub(r"2023-[\d: -]+", "45244.9259", old_csv()))
 
 
 def test_a_cut_array_gives_its_whole_records(read, caplog):

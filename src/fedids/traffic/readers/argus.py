@@ -43,7 +43,6 @@ def _read(fields: pl.DataFrame, log: Log) -> Records:
         raise FedidsError(f"{log.name} has times without dates. Print it again with `ra -u`.")
     records = records.with_columns(
         *(numbers(records[name]) for name in ("packets", "bytes", "src_bytes", "src_packets") if name in records),
-        start=pl.col("start").str.replace(r"^(\d{4})/(\d\d)/", "$1-$2-"),
         protocol=pl.col("protocol").replace(_ON_UDP),
     )
     packets = pl.col("src_packets") if "src_packets" in records else _estimated_packets()
@@ -73,7 +72,10 @@ def _estimated_packets() -> pl.Expr:
 def _ports() -> dict[str, pl.Expr]:
     """ICMP's type and code are the low and high byte of a source port in hexadecimal, and for IPv6 the two ports."""
     both = pl.col("src_port").str.extract(r"^0x(\w+)").str.to_integer(base=16, strict=False)
-    plain = [pl.col(name).replace("", "0").cast(pl.Int64, strict=False) for name in ("src_port", "dst_port")]
+    plain = [
+        pl.col(name).replace("", "0").cast(pl.Float64, strict=False).cast(pl.Int64, strict=False)
+        for name in ("src_port", "dst_port")
+    ]
     return icmp_ports(pl.col("transport"), pl.coalesce(both % 256, plain[0]), pl.coalesce(both // 256, plain[1]))
 
 

@@ -94,7 +94,7 @@ def timed(rows: pl.DataFrame, log: Log) -> pl.DataFrame:
 
 
 def protocols(text: pl.Series) -> pl.Series:
-    return _words(text).replace_strict(_PROTOCOLS, default="other")
+    return _words(text).str.strip_suffix(".0").replace_strict(_PROTOCOLS, default="other")
 
 
 def icmp_ports(protocol: pl.Expr, icmp_type: pl.Expr, code: pl.Expr) -> dict[str, pl.Expr]:
@@ -133,12 +133,12 @@ def numbers(field: pl.Series) -> pl.Series:
 
 
 def seconds(field: pl.Series) -> pl.Series:
-    """Epoch seconds from epoch seconds, Zeek's epoch milliseconds or ISO 8601. A time without a zone is UTC."""
+    """Epoch seconds from epoch seconds, Zeek's epoch milliseconds or ISO 8601, also with slashes. No zone means UTC."""
     text = field.str.strip_chars() if field.dtype == pl.String else field
     number = text.cast(pl.Float64, strict=False)
     epoch = number.zip_with(number < 1e11, number / 1000)
     if epoch.count() < text.count():
-        iso = text.str.replace(" ", "T", literal=True)
+        iso = text.str.replace(" ", "T", literal=True).str.replace_all("/", "-", literal=True)
         iso = (iso + "Z").zip_with(iso.str.contains(r"T[\d:.]+$"), iso)
         moments = iso.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f%#z", time_unit="us", strict=False, cache=False)
         epoch = epoch.fill_null(moments.dt.epoch("us") / 1e6)

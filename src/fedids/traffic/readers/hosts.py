@@ -13,15 +13,15 @@ _ADDRESS_TYPES = ("A", "AAAA")
 _LONGEST_NAME = 253
 
 
-def _answers(rows: pl.DataFrame, log: Log) -> Records:
+def _answers(rows: pl.DataFrame) -> Records:
     """Of rows with a `time`, the `name` that was asked for, and a list of answers under `ip`."""
-    rows = timed(rows, log).explode("ip").with_columns(pl.col("ip").str.strip_chars('[]" '))
+    rows = rows.explode("ip").with_columns(pl.col("ip").str.strip_chars('[]" '))
     return Records(names=_names(_addressed(rows), "dns"))
 
 
-def _leases(rows: pl.DataFrame, log: Log) -> Records:
+def _leases(rows: pl.DataFrame) -> Records:
     """Of rows with a `time`, a `mac`, the `ip` that it was given by `peer`, and the `name` that it gave."""
-    rows = _addressed(timed(rows, log)).with_columns(pl.col("mac").str.to_lowercase())
+    rows = _addressed(rows).with_columns(pl.col("mac").str.to_lowercase())
     claims = rows.filter(pl.col("mac").str.contains(r"^([0-9a-f]{2}:){5}[0-9a-f]{2}$"))
     claims = claims.with_columns(by_spelling(claims["peer"], respell).fill_null(_NO_ADDRESS[0]), via=pl.lit("dhcp"))
     return Records(claims=claims[CLAIM_COLUMNS.names()].cast(CLAIM_COLUMNS), names=_names(rows, "dhcp"))
@@ -42,14 +42,14 @@ def _zeek_dns(fields: pl.DataFrame, log: Log) -> Records:
     # A multicast announcement answers no question. It is a host's, unless its name is a service's.
     kind = pl.col("kind").str.strip_chars()
     is_announced = kind.is_in(UNSET) & ~pl.col("name").str.contains(r"(^|\.)_|\.arpa$")
-    rows = fields.filter(kind.is_in([*_ADDRESS_TYPES, "*"]) | is_announced)
-    return _answers(rows.with_columns(pl.col("ip").str.split(",")), log)
+    rows = timed(fields, log).filter(kind.is_in([*_ADDRESS_TYPES, "*"]) | is_announced)
+    return _answers(rows.with_columns(pl.col("ip").str.split(",")))
 
 
 def _zeek_dhcp(fields: pl.DataFrame, log: Log) -> Records:
     fields = fields.with_columns(pl.lit("").alias(name) for name in ("name", "peer", "messages") if name not in fields)
     is_granted = pl.col("messages").is_in(UNSET) | pl.col("messages").str.contains(r"\bACK")
-    return _leases(fields.filter(is_granted), log)
+    return _leases(timed(fields, log).filter(is_granted))
 
 
 ZEEK_DNS = ZeekLog(
@@ -84,7 +84,7 @@ def eve_dns(lines: pl.Series, log: Log) -> Records:
         pl.concat_list("rdata")
     )
     asked = pl.coalesce("rrname", pl.col("queries").list.first().struct["rrname"])
-    return _answers(events.select(time="timestamp", name=asked, ip=pl.coalesce(detailed, single, grouped)), log)
+    return _answers(timed(events.select(time="timestamp", name=asked, ip=pl.coalesce(detailed, single, grouped)), log))
 
 
 def eve_dhcp(lines: pl.Series, log: Log) -> Records:
@@ -93,4 +93,4 @@ def eve_dhcp(lines: pl.Series, log: Log) -> Records:
     # Most servers do not repeat the name in the client's request.
     events = events.with_columns(pl.col("hostname").forward_fill().over("client_mac")).filter(dhcp_type="ack")
     rows = events.select(time="timestamp", mac="client_mac", ip="assigned_ip", name="hostname", peer="src_ip")
-    return _leases(rows, log)
+    return _leases(timed(rows, log))

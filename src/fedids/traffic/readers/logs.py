@@ -56,6 +56,7 @@ class _Header:
 
     def __init__(self, line: str) -> None:
         self._separator = max("\t,;|", key=line.count)
+        self._has_decimal_commas = False
         # IoT-23 sets its labels off with three spaces.
         self._also_spaces = bool(re.search(r"\w   \w", line))
         text = line.replace("   ", self._separator) if self._also_spaces else line
@@ -78,9 +79,11 @@ class _Header:
         if self._also_spaces:
             lines = lines.str.replace_all("   ", self._separator, literal=True)
         fields = csv_cells(lines, self._separator, self.places(form))
-        times = cs.by_name("start", "time", "duration_s", require_all=False)
-        counts = cs.by_name(*PORTS, *COUNTS, require_all=False)
-        if self._separator == ";" and fields.select(pl.any_horizontal(times.str.contains(",").any())).item():
+        times = cs.by_name("start", "end", "time", "duration_s", require_all=False)
+        counts = cs.by_name(*PORTS, *COUNTS, "packets", "bytes", "src_bytes", require_all=False)
+        if self._separator == ";" and not self._has_decimal_commas:
+            self._has_decimal_commas = fields.select(pl.any_horizontal(times.str.contains(",").any())).item()
+        if self._has_decimal_commas:
             # Where a spreadsheet marks decimals with a comma, a point marks thousands.
             fields = fields.with_columns(times.str.replace(",", "."), counts.str.replace_many({",": ".", ".": ","}))
         return form.read(fields, log)

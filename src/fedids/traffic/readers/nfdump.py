@@ -61,7 +61,8 @@ def _read_json(lines: pl.Series, log: Log) -> Records:
 
 
 def _read_fields(fields: pl.DataFrame, log: Log) -> Records:
-    start = seconds(fields["start"])
+    # So short a number is a spreadsheet's count of days, not of seconds.
+    start = seconds(fields["start"].str.replace(r"^\d{5}(\.\d*)?$", "?"))
     if "duration_s" not in fields:
         fields = fields.with_columns(duration_s=(seconds(fields.get_column("end", default=start)) - start).clip(0))
     fields = fields.with_columns(pl.lit("").alias(name) for name in _NAMES if name not in fields)
@@ -79,7 +80,7 @@ def _read_fields(fields: pl.DataFrame, log: Log) -> Records:
         log.warn(_SAMPLED)
     # A sample from the midst of a connection is no new connection, let alone one that failed.
     continued = pl.lit(is_sampled) & is_tcp & (bits & SYN == 0)
-    return to_flows(fields.with_columns(continued=continued.cast(pl.String), **_ports(), **_flags()), log)
+    return to_flows(fields.with_columns(continued=continued.cast(pl.String), **_ports(fields), **_flags()), log)
 
 
 def _bits(flags: pl.Series) -> pl.Series:
@@ -101,11 +102,11 @@ def _flags() -> dict[str, pl.Expr]:
     }
 
 
-def _ports() -> dict[str, pl.Expr]:
+def _ports(fields: pl.DataFrame) -> dict[str, pl.Expr]:
     """NetFlow has ICMP's type and code in the destination port, which nfdump prints as one number or as type.code."""
-    port = pl.col("dst_port").str.strip_chars()
-    dotted = [port.str.extract(r"^(\d+)\.(\d+)$", part).cast(pl.Int64, strict=False) for part in (1, 2)]
-    number = port.cast(pl.Int64, strict=False)
+    number = pl.lit(numbers(fields["dst_port"])).cast(pl.Int64, strict=False)
+    parts = (pl.col("dst_port").str.extract(r"^\s*(\d+)\.(\d+)\s*$", part) for part in (1, 2))
+    dotted = [pl.when(number < 256).then(part.cast(pl.Int64, strict=False)) for part in parts]
     given = [pl.col(name).str.strip_chars().cast(pl.Int64, strict=False) for name in ("icmp_type", "icmp_code")]
     icmp_type, code = map(pl.coalesce, given, dotted, (number // 256, number % 256))
     return icmp_ports(pl.col("transport"), icmp_type, code)
