@@ -10,6 +10,7 @@ from fedids.traffic.flows import (
     DNS_IDLE_S,
     DNS_PORTS,
     FLOW_COLUMNS,
+    LAST_TIME,
     LINGER_S,
     OTHER_IDLE_S,
     REPORT_EVERY_S,
@@ -64,7 +65,10 @@ def _with_connections(records: pl.DataFrame) -> pl.DataFrame:
     is_dns = (pl.col("protocol") == "udp") & pl.any_horizontal(pl.col("src_port", "dst_port").is_in(DNS_PORTS))
     idle_s = pl.when(protocol="tcp").then(TCP_IDLE_S).when(is_dns).then(DNS_IDLE_S).otherwise(OTHER_IDLE_S)
     records = records.with_columns(ends=pl.struct(_KEY).rle_id())
-    is_apart = (_START - _END.cum_max().shift().over("ends") > idle_s) | (_START.shift() - _END > idle_s)
+    # With each pair of ends in an age of its own, one running maximum serves them all.
+    age_s = pl.col("ends").cast(pl.Int64) * 2 * LAST_TIME
+    busy_until = (age_s + _END.clip(upper_bound=LAST_TIME).ceil().cast(pl.Int64)).cum_max().shift() - age_s
+    is_apart = (_START - busy_until > idle_s) | (_START.shift() - _END > idle_s)
     records = records.with_columns(run=is_apart.or_(pl.col("ends").is_first_distinct()).cum_sum())
     # From here on, `sender` is true where a record came from the destination.
     is_turned = pl.col("sender").first().over("run")
@@ -79,8 +83,8 @@ def _with_connections(records: pl.DataFrame) -> pl.DataFrame:
 
 
 def _before(value: pl.Expr) -> pl.Expr:
-    """The value in the same sender's record before."""
-    return value.shift().over("run", "sender")
+    """The value in the source's record before."""
+    return pl.when(~pl.col("sender")).then(value).forward_fill().shift()
 
 
 def _with_flow_numbers(records: pl.DataFrame) -> pl.DataFrame:
@@ -124,5 +128,6 @@ def _sent(side: str, flag: str) -> pl.Expr:
 
 
 def _flags_so_far(side: str) -> pl.Expr:
-    sent = {flag: pl.col(side + flag).cum_max().over("connection") for flag in "SFR"}
+    connection = pl.col("connection")
+    sent = {flag: pl.when(side + flag).then(connection).forward_fill() == connection for flag in "SFR"}
     return pl.concat_str(pl.when(sent[flag]).then(pl.lit(flag)).otherwise(pl.lit("")) for flag in sent)
