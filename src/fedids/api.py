@@ -79,7 +79,7 @@ def train(
 
         finished = simulation.run(folder, stored, given.workers, progress)
         model, metrics = finished.results(simulation.partition)
-        metrics = report_local_run(folder.path, finished, simulation.partition, model, metrics)
+        metrics = report_local_run(folder.path, finished, simulation.partition, model, metrics, habits)
         folder.finish(finished.checkpoint.history, model.content, metrics)
     return Run(folder.path, metrics)
 

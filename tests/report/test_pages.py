@@ -56,7 +56,8 @@ def pages(tmp_path_factory):
     metrics = quick_train(sites, root / "labelled", contracts=TYPES, settings={"contracts.rows_per_unit": 5}).metrics
     quick_train({name: table.drop("label") for name, table in sites.items()}, root / "unlabelled")
     checkpoint = Checkpoint.load(root / "labelled" / "checkpoint.safetensors")
-    report_totals(root / "deployed", checkpoint.history.plan, metrics)
+    totals = {key: value for key, value in metrics.items() if key not in ("sites", "site_files")}
+    report_totals(root / "deployed", checkpoint.history.plan, totals)
     report_totals(root / "blind", checkpoint.history.plan, attendance_of(checkpoint))
     options = {"settings": QUICK, "seeds": 2, "baselines": ["alone"], "workers": 1, "privacy": "none"}
     fedids.compare(sites, root / "comparison", recipes={NAME: "default"}, **options)
@@ -66,12 +67,18 @@ def pages(tmp_path_factory):
 def test_each_page_has_what_its_run_can_know(pages):
     found = {folder.name: sections(page_of(folder)) for folder in pages.iterdir()}
     assert found == {
-        "labelled": FROM_TOTALS | {"detection", "embedding", "contracts"},
-        "unlabelled": ALWAYS | {"audit", "detection", "embedding"},
+        "labelled": FROM_TOTALS | {"sites", "detection", "embedding", "contracts"},
+        "unlabelled": ALWAYS | {"sites", "audit", "detection", "embedding"},
         "deployed": FROM_TOTALS | {"contracts"},
         "blind": ALWAYS | {"contracts"},
         "comparison": {"scores", "table", "sites", "audit", "recipe"},
     }
+
+
+def test_a_run_without_labels_claims_no_network(pages):
+    assert "network mlp" in page_of(pages / "labelled")
+    assert "network mlp" in page_of(pages / "blind")
+    assert "network mlp" not in page_of(pages / "unlabelled")
 
 
 def test_the_page_opens_with_the_runs_own_figures(tmp_path):

@@ -5,7 +5,8 @@ from typing import Any
 from fedids.api import Run
 from fedids.cli.console import print_table, stdout
 from fedids.report.audit.checks import cautions
-from fedids.text import percent, printable
+from fedids.report.budget import budget_problems
+from fedids.text import percent, printable, some
 
 
 def print_scores(metrics: dict[str, Any]) -> None:
@@ -39,10 +40,17 @@ def print_audit(metrics: dict[str, Any]) -> None:
 def print_run(run: Run) -> None:
     if "binary" in run.metrics:
         print_scores(run.metrics)
+    for problem in budget_problems(run.metrics):
+        stdout.print(printable(f"Problem: {problem}"))
     print_audit(run.metrics)
     if contracts := run.metrics.get("contracts"):
         stdout.print(
             f"Contracts: {contracts['accepted']} of {contracts['offered']} sites accepted, for "
             f"{contracts['rows_contracted']:,} rows, and are owed {contracts['reward_owed']:,.6g} in all (ledger.json)."
         )
+    if files := run.metrics.get("site_files"):
+        learned = (
+            f"{known['name']} ({known['devices']:,} devices, {known['hours']:,.1f} hours)" for known in files.values()
+        )
+        stdout.print(printable(f"Site files in {run.path / 'sites'}: {some(learned, 5)}."))
     stdout.print(printable(f"The run is in {run.path}; its report is report.html."))

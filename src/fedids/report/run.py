@@ -1,6 +1,7 @@
 """A run's audit and its report.html."""
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,33 +9,45 @@ from fedids.detection.metrics import Metrics
 from fedids.detection.model import Model
 from fedids.detection.thresholds import shortfall
 from fedids.report.audit.checks import audit_of, check_results
+from fedids.report.budget import budget_problems, over_budget
 from fedids.report.figures import class_table, detection_chart, flagged_chart, learning_charts
 from fedids.report.inspection import Inspection
 from fedids.report.pages import write_page
+from fedids.report.sites import site_metrics
 from fedids.simulation.partition import Partition
 from fedids.simulation.run import Finished
+from fedids.site.habits import Habits
 from fedids.training.plan import Plan
 
 _Z = 1.96
 
 
-def report_local_run(folder: Path, finished: Finished, partition: Partition, model: Model, metrics: Metrics) -> Metrics:
-    """Write the report of a run whose rows are at hand, and return its metrics with the audit added."""
+def report_local_run(
+    folder: Path,
+    finished: Finished,
+    partition: Partition,
+    model: Model,
+    metrics: Metrics,
+    habits: Mapping[str, Habits] | None = None,
+) -> Metrics:
+    """Write the report of a run whose rows are at hand, and return its metrics with the audit and the sites' added."""
     inspection = Inspection(model, partition)
-    metrics = {**metrics, "audit": inspection.audit(metrics)}
+    sites = site_metrics(model, partition, habits or {}, hides_labels=bool(finished.setup.recipe.data.coordinator_rows))
+    metrics = {**metrics, **sites, "audit": inspection.audit(metrics)}
+    metrics["over_budget"] = over_budget(metrics)
     scores = inspection.scores()
     detection = detection_chart(scores)
     flagged = None if detection else flagged_chart(next(iter(scores.values())))
     figures = {"detection": detection, "flagged": flagged, "embedding": inspection.embedding(finished)}
-    _write(folder, finished.setup.plan, metrics, novel=inspection.novel(), **figures)
+    _write(folder, finished.setup.plan, metrics, novel=inspection.novel(), are_sites=partition.are_sites, **figures)
     return metrics
 
 
 def report_totals(folder: Path, plan: Plan, metrics: Metrics) -> Metrics:
     """The same from totals alone, as in a deployment. A blind coordinator's metrics have no scores to audit."""
     if "binary" in metrics:
-        metrics = {**metrics, "audit": audit_of(metrics)}
-    _write(folder, plan, metrics, detection=None, flagged=None, embedding=None)
+        metrics = {**metrics, "audit": audit_of(metrics), "over_budget": over_budget(metrics)}
+    _write(folder, plan, metrics, detection=None, flagged=None, embedding=None, are_sites=True)
     return metrics
 
 
@@ -56,6 +69,7 @@ def _write(folder: Path, plan: Plan, metrics: Metrics, **figures: Any) -> None:
         classes=class_table(metrics) if scored else [],
         learning=learning_charts(metrics["curves"]) if scored else {},
         checks=check_results(metrics),
+        problems=budget_problems(metrics),
         interval=interval,
         shortfall=shortfall,
         **figures,

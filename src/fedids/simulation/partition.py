@@ -205,4 +205,5 @@ def _announce(partition: Partition) -> None:
     situation = (
         f"Labels are {' and '.join(places)}" if places else "There are no labels, so the run learns what is normal"
     )
-    log.info("%s sites hold %s rows to learn from. %s.", f"{len(sites):,}", f"{rows:,}", situation)
+    holders = "One site holds" if len(sites) == 1 else f"{len(sites):,} sites hold"
+    log.info("%s %s rows to learn from. %s.", holders, f"{rows:,}", situation)

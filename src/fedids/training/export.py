@@ -12,7 +12,7 @@ from fedids.detection.model import Model, pack_model
 from fedids.detection.thresholds import shortfall
 from fedids.errors import FedidsError
 from fedids.federation.step import Array, State
-from fedids.models.family import Curves, FleetProfile
+from fedids.models.family import Curves, FleetProfile, Round
 from fedids.privacy.layout import Abstain
 from fedids.training.checkpoint import Checkpoint
 from fedids.training.plan import Setup
@@ -79,6 +79,7 @@ def attendance_of(checkpoint: Checkpoint) -> Metrics:
         "federation": {
             "privacy": checkpoint.history.plan.recipe.privacy,
             "steps": len(records),
+            "rounds": sum(record.step == Round.name and bool(record.contributors) for record in records),
             "sites": sorted({name for record in records for name in record.contributors}),
             "left_out": {name: dict(codes) for name, codes in left_out.items()},
             "bytes_to_sites": sum(record.bytes_to_sites for record in records),
