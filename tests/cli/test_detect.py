@@ -77,6 +77,17 @@ def test_the_demo_ends_with_the_planted_attacks_and_what_to_try(demo, folder):
         assert part in demo[1]
 
 
+def test_the_demo_begins_with_a_rogue_write_and_a_poisoning_and_a_normal_day_is_quiet(demo):
+    plant, captures = demo[0] / "plant", demo[0] / "synthetic"
+    write, poisoning = find_incidents(plant, captures / "synthetic-plant-later.pcap")
+    assert (write.host, poisoning.host) == ("203.0.113.11", "203.0.113.66")
+    assert "write" in write.title
+    assert "00:00:5e:00:53:42" in poisoning.title
+    assert demo[1].index(write.timeline[0].text) < demo[1].index(poisoning.title) < demo[1].index("Scan by")
+    assert all(f"fedids {command} fedids-demo/" in demo[1] for command in ("devices", "commands"))
+    assert not find_incidents(plant, captures / "synthetic-plant-normal.pcap")
+
+
 def test_another_demo_takes_another_folder(demo):
     assert free_folder(demo[0]) == demo[0].with_name("fedids-demo-2")
     assert free_folder(demo[0] / "model.onnx") == demo[0] / "model.onnx-2"

@@ -21,16 +21,44 @@ def demo(
         Path, Option(metavar="RUN", help="The folder to write to. If it is taken, RUN-2 is used, and so on.")
     ] = Path("fedids-demo"),
 ) -> None:
-    """Train on a made-up fleet and find the attacks in its next day, offline."""
+    """Learn a made-up plant and a made-up fleet, and find the attacks in their next day, offline."""
     with needs_extra("mlp"):  # before anything is written
         import fedids.simulation.run  # noqa: F401
-    from fedids.data.synthetic import write_fleet
-    from fedids.sensor.sensor import Sensor
 
     run = free_folder(out)
+    _say("All of this traffic is SYNTHETIC: it shows how fedids works, and nothing about how well.")
+    suggestions = _plant(run) | _fleet(run)
+    stdout.print("\nTry next:")
+    for purpose, command in suggestions.items():
+        _say(f"  {command}  # {purpose}")
+
+
+def _plant(run: Path) -> dict[str, str]:
+    """Show a plant's attacks, and give commands to try, by their purpose."""
+    from fedids.data.synthetic_plant import write_plant
+
+    plant, learned = write_plant(run / "synthetic"), run / "plant"
+    stdout.print("\nA PLANT, WITHOUT LABELS", style="bold")
+    _say(f"1. Made up a capture of an HMI and a historian that poll PLCs over Modbus/TCP, {plant.normal}.")
+    known = api.train({"plant": plant.normal}, learned, seed=_SEED, workers=1).metrics["site_files"]["plant"]
+    _say(f"2. Learned its {known['devices']} devices, {known['conversations']} conversations and their commands.")
+    _say("3. Read the next day's capture, in which these attacks were planted:")
+    for host, attack in plant.attacks.items():
+        _say(f"   {host}: {attack}")
+    _detect(learned, plant.later)
+    return {
+        "the plant's devices, their roles and peers": f"fedids devices {_quoted(learned)}",
+        "each industrial command in a capture": f"fedids commands {_quoted(plant.later)}",
+    }
+
+
+def _fleet(run: Path) -> dict[str, str]:
+    """The same for a fleet's."""
+    from fedids.data.synthetic import write_fleet
+
     fleet = write_fleet(run / "synthetic", _SEED)
+    stdout.print("\nA FLEET, WITH LABELS", style="bold")
     _say(f"1. Made up the Zeek logs of {len(fleet.sites)} sites in {run / 'synthetic'}. Each met one kind of attack.")
-    _say("   This traffic is SYNTHETIC: it shows how fedids works, and nothing about how well.")
     sites = {path.name.partition(".")[0]: path for path in fleet.sites}
     with progress_bar() as progress:
         api.train(sites, run, seed=_SEED, workers=1, progress=progress)
@@ -38,19 +66,26 @@ def demo(
     _say("3. Ran it on the next day's log, in which these attacks were planted:")
     for attack in fleet.attacks:
         _say(f"   {attack.name:<13} {attack.host}{'' if attack.seen_in_training else ', a kind that no site had met'}")
-    stdout.print()
-    sensor = Sensor(run)
-    print_incidents(sensor, sensor.read([fleet.fresh]))
-
-    model, log = shlex.quote(str(run)), shlex.quote(str(fleet.fresh))
-    stdout.print("\nTry next:")
-    for purpose, command in {
-        "the same incidents for a SIEM": f"fedids detect {model} {log} --format eve",
-        "a verdict for each flow": f"fedids detect {model} {log} --format csv",
+    _detect(run, fleet.fresh)
+    detect = f"fedids detect {_quoted(run)} {_quoted(fleet.fresh)}"
+    return {
+        "the same incidents for a SIEM": f"{detect} --format eve",
+        "a verdict for each flow": f"{detect} --format csv",
         "learn from your own captures or logs, with no labels": "fedids train plant-a/ plant-b/ --out run",
         "then watch your network": "fedids detect run --interface eth0",
-    }.items():
-        _say(f"  {command}  # {purpose}")
+    }
+
+
+def _detect(run: Path, traffic: Path) -> None:
+    from fedids.sensor.sensor import Sensor
+
+    stdout.print()
+    sensor = Sensor(run)
+    print_incidents(sensor, sensor.read([traffic]))
+
+
+def _quoted(path: Path) -> str:
+    return shlex.quote(str(path))
 
 
 def _say(line: str) -> None:
