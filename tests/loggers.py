@@ -9,6 +9,10 @@ from itertools import count
 
 from wire import T0
 
+from fedids.streams import zstd
+
+GZIP, ZSTD = (".gz", gzip.compress), (".zst", zstd.compress)
+MODBUS_HEADER = "#separator \\x09\n#path\tmodbus\n#fields\tts\tid.orig_h\tid.orig_p\tid.resp_h\tid.resp_p\tfunc\n"
 ROTATIONS = ["rename", "archive", "archive_slowly", "finish_archives", "truncate", "truncate_under_writer"]
 
 
@@ -30,7 +34,7 @@ class Clock:
 class Logger:
     """`log` lies in ZeekControl's spool, and is reached through the link `current`."""
 
-    def __init__(self, folder, header="", name="conn.log", pack=(".gz", gzip.compress)):
+    def __init__(self, folder, header="", name="conn.log", pack=GZIP):
         (folder / "spool" / "zeek").mkdir(parents=True, exist_ok=True)
         self.log = folder / "logs" / "current" / name
         if not self.log.parent.exists():

@@ -18,6 +18,10 @@ def run(caplog, *minutes):
     return warnings
 
 
+def test_commands_without_flows_are_no_silence(caplog):
+    assert not any(run(caplog, *[{"records": 500, "unreadable": 1}] * 15))
+
+
 def test_a_report_counts_its_own_minute(caplog):
     warnings = run(caplog, {"flows": 1000, "flagged": 10}, {"flows": 200, "flagged": 3, "drops": 7, "evictions": 9})
     for part in ("200 flows", "3 flagged (1.50%)", "7 kernel drops", "9 evictions", "abababababab is 3.0 days old"):

@@ -64,6 +64,19 @@ def test_the_cap_summarises_the_rest_of_each_minute_with_the_worst_first():
     assert (first["severity"], first["metadata"]["incidents"][0]) == (1, f"239 open scan {SCANNER}")
 
 
+def test_a_file_or_a_backlog_is_not_capped():
+    incidents = many(400, every_s=0.01)
+    assert len(EveWriter().lines(incidents, math.inf, backlog_until=math.inf)) == 400
+    assert len(EveWriter().lines(incidents, math.inf, incidents[199].reported.timestamp())) == 200 + MOST_PER_MINUTE + 1
+
+
+def test_the_summary_survives_a_restart():
+    incidents, before, after = many(100, every_s=0.01), EveWriter(), EveWriter()
+    lines = before.lines(incidents[:80], incidents[79].reported.timestamp())
+    after.restore(before.to_bytes())
+    assert lines + after.lines(incidents[80:], math.inf) == EveWriter().lines(incidents, math.inf)
+
+
 def test_the_summary_comes_by_the_clock():
     writer, incidents = EveWriter(), many(MOST_PER_MINUTE + 1, every_s=0)
     now = incidents[0].reported.timestamp()

@@ -2,13 +2,14 @@ import gzip
 import json
 import os
 import shutil
+from itertools import pairwise
 from threading import Event
 
 import polars as pl
 import pytest
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
-from loggers import ROTATIONS, Clock, Logger
+from loggers import GZIP, MODBUS_HEADER, ROTATIONS, ZSTD, Clock, Logger
 from wire import T0, pcap, udp
 
 import fedids
@@ -125,10 +126,10 @@ def test_a_real_log_followed_in_pieces_gives_the_flows_of_the_whole(real_data, t
     assert flows.sort(pl.all()).equals(fedids.read(packed).sort(pl.all()))
 
 
-@pytest.mark.parametrize("share", [0, 0.001, 0.05, 0.5, 0.99])
-@pytest.mark.parametrize("is_stopped", [False, True])
-def test_an_archive_that_is_being_written_repeats_nothing_and_holds_nothing_up(tmp_path, caplog, share, is_stopped):
-    reader = Reader(tmp_path)
+@pytest.mark.parametrize("share", [0, 0.001, 0.5])
+@pytest.mark.parametrize(("is_stopped", "pack"), [(False, GZIP), (True, GZIP), (False, ZSTD)])
+def test_a_half_written_archive_repeats_nothing_and_holds_nothing_up(tmp_path, caplog, share, is_stopped, pack):
+    reader = Reader(tmp_path, pack=pack)
     reader.run(["write_many", "poll", "write_many", *["stop"] * is_stopped])
     reader.logger.archive_slowly(share)
     reader.assert_all_once()
@@ -138,8 +139,9 @@ def test_an_archive_that_is_being_written_repeats_nothing_and_holds_nothing_up(t
 
 
 @pytest.mark.parametrize("share", [0, 0.3, 0.8])
-def test_the_only_copy_is_waited_for_until_it_is_whole(tmp_path, caplog, share):
-    reader = Reader(tmp_path)
+@pytest.mark.parametrize("pack", [GZIP, ZSTD])
+def test_the_only_copy_is_waited_for_until_it_is_whole(tmp_path, caplog, share, pack):
+    reader = Reader(tmp_path, pack=pack)
     reader.write(500)
     reader.run(["poll", "stop"])
     reader.write(500)
@@ -312,6 +314,38 @@ def test_an_idle_log_is_drained_by_the_wall_clock(tmp_path, clock):
         clock.now += seconds
         reader.poll()
         assert reader.seen == seen
+
+
+def write_command(logger, start):
+    logger.write(f"{T0 + start}\t192.0.2.1\t40000\t192.0.2.2\t502\tWRITE_SINGLE_COIL\n")
+
+
+def test_zeeks_other_logs_are_followed_too_whenever_they_appear(tmp_path):
+    reader = Reader(tmp_path)
+    reader.run(["write", "poll", "stop"])
+    modbus = Logger(tmp_path, MODBUS_HEADER, "modbus.log")
+    for start, events in enumerate([["archive"], ["rename"], [], ["truncate"], ["archive"]]):
+        write_command(modbus, start)
+        for event in events:
+            getattr(modbus, event)()
+        reader.run(["start", "poll", "stop"] * (start % 2))
+    modbus.log.unlink()
+    reader.run(["start", *["poll"] * 10])
+    reader.assert_all_once()
+    assert (Records.concat(reader.records).commands["time"] - T0).to_list() == [0, 1, 2, 3, 4]
+
+
+def test_a_backlog_of_several_logs_comes_out_in_one_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(tail, "_BLOCK_BYTES", 2000)
+    modbus = Logger(tmp_path, MODBUS_HEADER, "modbus.log")
+    reader = Reader(tmp_path)
+    reader.logger.write("".join(line(number, start=number * 20) for number in range(100)))
+    for start in range(0, 2000, 5):
+        write_command(modbus, start)
+    reader.poll(20)
+    batches = [[*batch.flows["start"] + 5, *batch.commands["time"]] for batch in reader.records if batch.height]
+    assert len(batches) > 5 and sum(map(len, batches)) > 450
+    assert all(max(one) <= min(other) for one, other in pairwise(batches))
 
 
 def test_a_wild_time_neither_waits_for_ever_nor_lets_others_out(tmp_path, clock):

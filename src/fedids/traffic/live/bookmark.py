@@ -41,7 +41,7 @@ class Bookmark(Stored):
     """One file is read up to `offset`, where a line is `unfinished`. It is known by its `head` and its last bytes.
 
     Files that were last written before `modified_ns` are done. So are those in `done`, which says when each was
-    finished, and every copy that is made of them later. `header` names the columns.
+    finished, and every copy that is made of them later. `header` and `opened_tunnels` are what the parser knows.
     """
 
     offset: NonNegativeInt = 0
@@ -49,6 +49,7 @@ class Bookmark(Stored):
     tail_sha256: str = ""
     unfinished: bytes = b""
     header: str = ""
+    opened_tunnels: set[str] = set()
     modified_ns: int
     done: dict[str, int] = {}
 

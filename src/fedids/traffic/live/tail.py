@@ -28,6 +28,7 @@ class Tail:
         self.mark, self.is_at_end = mark, False
         self.parser = LogParser(str(log))
         self.parser.parse(mark.header.encode() + b"\n")
+        self.parser.opened_tunnels = mark.opened_tunnels
         self._log, self._files = log, ExitStack()
         self._stream: BufferedReader | None = None
         self._path, self._tail = log, b""
@@ -105,7 +106,9 @@ class Tail:
         if len(mark.unfinished) > _LONGEST_LINE:
             mark.unfinished = b""
             self.parser.skipped["that are too long"] += 1
-        records = self.parser.parse(whole + b"\n")
+        said, records = len(self.parser.warnings), self.parser.parse(whole + b"\n")
+        for problem in list(self.parser.warnings)[said:]:
+            _log.warning(f"{self._log} {problem}")
         self._tail = (self._tail + block[-TAIL_BYTES:])[-TAIL_BYTES:]
         mark.offset, mark.head = mark.offset + len(block), (mark.head + block[:HEAD_BYTES])[:HEAD_BYTES]
         mark.tail_sha256, mark.header = digest(self._tail), self.parser.header
