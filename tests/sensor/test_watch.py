@@ -210,6 +210,7 @@ def test_the_cap_spares_a_backlog_and_its_summary_survives_a_kill(tmp_path, monk
             plant.clock.now += seconds
             plant.step()
         assert len(plant.lines) == count
+    plant.step()
     plant.kill()
     plant.stop()
     assert json.loads(plant.lines[-1])["alert"]["metadata"]["alerts"] == ["10"]
