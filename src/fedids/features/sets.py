@@ -151,5 +151,5 @@ def check_kind(schema: Schema, source: str, *, is_traffic: bool) -> None:
         )
     raise FedidsError(
         f"{source} is a table or some other file, not traffic (schema '{_FLOWS}'). "
-        "Give a capture, a Zeek conn log or an EVE log, or flows as `fedids.read` returns them."
+        "Give a capture, a Zeek conn log, an EVE log or NetFlow, or flows as `fedids.read` returns them."
     )

@@ -8,7 +8,7 @@ from wire import CLIENT, MAC, SERVER, T0
 import fedids
 from fedids.data.inputs import read_records
 from fedids.errors import FedidsError
-from fedids.traffic.readers.logs import LogParser
+from fedids.traffic.readers.logs import LogParser, check_head
 from fedids.traffic.records import Records
 
 NOW = "2023-11-14T22:13:20.000000+0000"
@@ -134,6 +134,13 @@ def test_a_dns_log_alone_gives_no_flows(tmp_path, form):
     (tmp_path / "dns.log").write_text(form("dns", DNS))
     with pytest.raises(FedidsError, match="not a conn log: it is Zeek's dns log"):
         fedids.read(tmp_path / "dns.log")
+
+
+@zeek_forms
+def test_a_dns_log_is_known_by_its_head_but_merged_json_is_not_taken_for_one(form):
+    with pytest.raises(FedidsError, match="not a conn log: it is Zeek's dns log"):
+        check_head(form("dns", DNS).encode(), "logs/dns.log")
+    check_head(as_json("dns", DNS).encode(), "logs/all.json")
 
 
 @pytest.mark.parametrize("source", ["tsv", "json", "eve"])

@@ -21,7 +21,7 @@ from fedids.traffic.live.rotation import skip_nuls
 from fedids.traffic.live.tail import Tail
 from fedids.traffic.order import LEAP_S, EventOrder
 from fedids.traffic.readers.captures import is_capture
-from fedids.traffic.readers.logs import is_log
+from fedids.traffic.readers.logs import check_head, is_log
 from fedids.traffic.readers.zeek import ZEEK_LOGS
 from fedids.traffic.records import Records
 
@@ -149,6 +149,7 @@ def _start_of(log: Path) -> Bookmark:
         is_truncated = is_plain and skip_nuls(stream) > 0
         head = stream.peek()
     if is_plain and (b"\n" not in head or is_log(mark.header.encode() + b"\n" + head)):
+        check_head(head, str(log))
         return mark
     if is_truncated:
         raise FedidsError(f"{log} was truncated, and no copy beside it has its header. Restart Zeek before --follow.")

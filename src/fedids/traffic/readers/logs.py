@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 
 import polars as pl
 import polars.selectors as cs
@@ -15,7 +16,7 @@ from fedids.traffic.readers.eve import EVE, split_unfinished
 from fedids.traffic.readers.fields import COUNTS, FLOW_CSV, PORTS
 from fedids.traffic.readers.formats import CsvFormat, Log, csv_cells
 from fedids.traffic.readers.nfdump import NFDUMP_CSV, NFDUMP_JSON
-from fedids.traffic.readers.zeek import ZEEK_JSON, path_of, wanted
+from fedids.traffic.readers.zeek import ZEEK_JSON, ZEEK_LOGS, path_of, wanted
 from fedids.traffic.readers.zeek_conn import CONN
 from fedids.traffic.records import Records
 
@@ -45,6 +46,15 @@ def is_netflow(head: bytes) -> bool:
     if lines and lines[0].startswith(("[", "{")):
         return bool(re.search(NFDUMP_JSON.marker.encode(), head))
     return any(_Header(line).form in (NFDUMP_CSV, ARGUS) for line in lines)
+
+
+def check_head(head: bytes, name: str) -> None:
+    """Fail if a file begins as one of Zeek's other logs. JSON may be merged, so there its name must say so too."""
+    parser = LogParser(name, flows_only=True)
+    if not parser.parse(head).height and (
+        parser.header or Path(name).name.split(".")[0] in ZEEK_LOGS.keys() - {"conn"}
+    ):
+        parser.check_is_conn_log()
 
 
 def _first_lines(head: bytes) -> list[str]:
