@@ -348,11 +348,18 @@ def test_a_backlog_of_several_logs_comes_out_in_one_order(tmp_path, monkeypatch)
     assert all(max(one) <= min(other) for one, other in pairwise(batches))
 
 
-def test_a_wild_time_neither_waits_for_ever_nor_lets_others_out(tmp_path, clock):
+def test_a_stray_time_in_the_future_is_unreadable_and_lets_no_other_out(tmp_path, clock):
     reader = Reader(tmp_path)
-    reader.logger.write(line(3, start=95) + line(1, start=1e8))
+    for text in (line(2, start=95) + line(8, start=1e8), line(9, start=1e8), line(1, start=90)):
+        reader.logger.write(text)
+        reader.poll()
+    assert (reader.seen, reader.follower.counts()["unreadable"]) == ([], 2)
+    assert reader.follower.flush().flows["src_port"].to_list() == [1, 2]
+
+
+@pytest.mark.parametrize(("before", "count"), [("", 1), (line(99, start=95), 30)])
+def test_a_logger_whose_clock_is_far_ahead_is_not_waited_for(tmp_path, clock, before, count):
+    reader = Reader(tmp_path)
+    reader.logger.write(before + "".join(line(number, start=7200 + number) for number in range(count)))
     reader.poll()
-    reader.logger.write(line(2, start=90))
-    reader.poll()
-    assert reader.seen == [1]
-    assert reader.follower.flush().flows["src_port"].to_list() == [2, 3]
+    assert reader.seen == list(range(count))

@@ -32,6 +32,8 @@ IDLE_S = 5.0
 MAIN = "conn"
 
 _TICK_S = 0.25
+_MOST_WILD = 20
+"""More records from the future than this, one after the other, mean that the logger's clock is ahead."""
 _log = logging.getLogger(__name__)
 
 
@@ -54,6 +56,7 @@ class Follower:
         marks = place.bookmarks if place else {MAIN: _start_of(log)}
         self._tails = {kind: Tail(path, marks.get(kind) or Bookmark.at_start(path)) for kind, path in logs.items()}
         self._reached = dict.fromkeys(self._tails.values(), -inf)
+        self._wild: Counter[Tail] = Counter()
         self._order = EventOrder()
         self._order.waiting = _unpacked(place.held if place else {})
         self._heard, self._records = time.monotonic(), 0
@@ -98,11 +101,25 @@ class Follower:
         """The time up to which all the logs have been read."""
         return min((reached for tail, reached in self._reached.items() if not tail.is_at_end), default=inf)
 
+    def _read(self, tail: Tail, wall: float) -> Records:
+        """A stray record from the future is left out, since its time would close every incident."""
+        if not (records := tail.poll()).height:
+            return records
+        sound = records.map(
+            lambda table: table.filter(pl.col("start" if "start" in table else "time") <= wall + LEAP_S)
+        )
+        wild = records.height - sound.height
+        self._wild[tail] = wild + (0 if sound.height else self._wild[tail])
+        if self._wild[tail] > _MOST_WILD or (not sound.height and self._reached[tail] == -inf):
+            return records
+        tail.parser.skipped += Counter({"with a time in the future": wild})
+        return sound
+
     def _poll(self, is_last: bool) -> Records:
         wall, least, parts = time.time(), self._least_reached(), []
         # A log that is ahead of another waits for it, or a backlog would overflow the buffer.
         for tail in [tail for tail, reached in self._reached.items() if tail.is_at_end or reached <= least]:
-            if (records := tail.poll()).height:
+            if (records := self._read(tail, wall)).height:
                 parts.append(records)
                 self._records += records.height
                 self._reached[tail], self._heard = _latest(records, wall), time.monotonic()
