@@ -178,6 +178,7 @@ def in_namespace(run):
 
 def started(run):
     line = [Path(sys.executable).with_name("fedids"), "detect", run, "--interface", "lo", "--format", "eve"]
+    line += ["--state", Path(tempfile.mkdtemp(dir=SCRATCH.name), "state.json")]
     sensor = psutil.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     assert sensor.stderr.readline().startswith("Watching")
     return sensor

@@ -267,6 +267,14 @@ def test_a_rotated_file_that_is_gone_is_a_warning(tmp_path, caplog):
     assert "is gone" in caplog.text
 
 
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_any_line_end_will_do(tmp_path, end):
+    reader = Reader(tmp_path)
+    reader.logger.write(reader.lines(2).replace("\n", end))
+    reader.poll()
+    assert reader.follower.flush().flows["src_port"].to_list() == [1, 2]
+
+
 def test_an_endless_line_is_counted_and_left_behind(tmp_path, monkeypatch):
     monkeypatch.setattr(tail, "_LONGEST_LINE", 1000)
     reader = Reader(tmp_path)

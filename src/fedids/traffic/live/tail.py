@@ -102,7 +102,8 @@ class Tail:
         # Truncating may cut a line in two. Any other file begins with a line of its own.
         joint = b"\n" if not mark.head and block.startswith((b"#", b'{"')) else b""
         # A machine that lost its power leaves NULs for what it had not yet written.
-        whole, _, mark.unfinished = (mark.unfinished + joint + block.replace(b"\0", b"")).rpartition(b"\n")
+        text = block.replace(b"\0", b"").replace(b"\r", b"\n")
+        whole, _, mark.unfinished = (mark.unfinished + joint + text).rpartition(b"\n")
         if len(mark.unfinished) > _LONGEST_LINE:
             mark.unfinished = b""
             self.parser.skipped["that are too long"] += 1
