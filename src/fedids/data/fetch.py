@@ -17,7 +17,6 @@ from fedids.streams import open_source
 
 log = logging.getLogger(__name__)
 
-
 _TIMEOUT_S = 20
 _MAX_DOWNLOAD_BYTES = 1 << 29
 

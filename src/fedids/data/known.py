@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import polars as pl
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from fedids.errors import FedidsError
 from fedids.files import read_toml
@@ -13,10 +13,8 @@ from fedids.tables.schema import Column, Schema
 from fedids.text import listed
 
 
-class KnownFile(BaseModel):
+class KnownFile(BaseModel, frozen=True, extra="forbid"):
     """One published file. The hash is of its unpacked bytes."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     name: str
     rows: int
@@ -24,10 +22,8 @@ class KnownFile(BaseModel):
     url: str | None = None
 
 
-class KnownSet(BaseModel):
+class KnownSet(BaseModel, frozen=True, extra="forbid"):
     """`classes` lists the classes of each label column; `members`, the labels that make up a class."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     name: str
     credit: str

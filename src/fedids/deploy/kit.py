@@ -11,7 +11,7 @@ from typing import Literal, Self
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from fedids.errors import FedidsError, validating
 from fedids.privacy.keys import Roster
@@ -27,10 +27,8 @@ _NOTICE = timedelta(days=30)
 _SETTLING_S = 2.0
 
 
-class KitConfig(BaseModel):
+class KitConfig(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     """Who a party is, where the server is, and how long a connection may be silent before it counts as lost."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     format: Literal[1] = 1
     name: str

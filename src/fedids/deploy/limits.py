@@ -3,16 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, PositiveInt
+from pydantic import BaseModel, PositiveInt
 
 from fedids.errors import FedidsError, validating
 from fedids.training.plan import Plan, Setup
 
 
-class Limits(BaseModel):
+class Limits(BaseModel, frozen=True, extra="forbid"):
     """`draws` are the rows drawn in a round, and `batch_values` the numbers that one batch keeps in memory."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     rounds: PositiveInt = 1000
     epochs: PositiveInt = 50

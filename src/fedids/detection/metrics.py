@@ -21,13 +21,16 @@ def summarise(confusion: NDArray[Any], classes: Sequence[str], benign: Sequence[
     """
     confusion, unlabelled = confusion[:-1].astype(int), confusion[-1].astype(int)
     is_benign = np.isin(classes, benign)
-    rows, support = confusion.sum(), confusion.sum(axis=1)
-    precision, recall, f1 = _per_class(confusion)
+    rows, hits = confusion.sum(), confusion.diagonal()
+    predicted, support = confusion.sum(axis=0), confusion.sum(axis=1)
+    # A class's scores are 0 where they have nothing to divide by.
+    precision, recall = hits / np.maximum(predicted, 1), hits / np.maximum(support, 1)
+    f1 = 2 * hits / np.maximum(predicted + support, 1)
     by_class = zip(support.tolist(), precision.tolist(), recall.tolist(), f1.tolist(), strict=True)
     return {
         "rows": int(rows),
-        "accuracy": _share(confusion.trace(), rows),
-        "macro_f1": _share(f1.sum(), np.count_nonzero(support + confusion.sum(axis=0))),
+        "accuracy": _share(hits.sum(), rows),
+        "macro_f1": _share(f1.sum(), np.count_nonzero(support + predicted)),
         "weighted_precision": _share(precision @ support, rows),
         "weighted_recall": _share(recall @ support, rows),
         "weighted_f1": _share(f1 @ support, rows),
@@ -52,12 +55,6 @@ def _binary(confusion: NDArray[Any], is_benign: NDArray[np.bool_]) -> dict[str, 
         "f1": _share(2 * caught, 2 * caught + false_alarms + missed),
         "false_alarm_rate": _share(false_alarms, passed + false_alarms),
     }
-
-
-def _per_class(confusion: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-    """Precision, recall and F1; each is 0 where it has nothing to divide by."""
-    hits, predicted, support = confusion.diagonal(), confusion.sum(axis=0), confusion.sum(axis=1)
-    return hits / np.maximum(predicted, 1), hits / np.maximum(support, 1), 2 * hits / np.maximum(predicted + support, 1)
 
 
 def _share(part: Any, whole: Any) -> float | None:

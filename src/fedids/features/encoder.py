@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator
+from pydantic import BaseModel, Field, PlainSerializer, PlainValidator
 
 from fedids.features.rows import Rows
 from fedids.tables.schema import Schema
@@ -20,10 +20,8 @@ Floats = Annotated[
 """An array that rests in JSON as a list."""
 
 
-class FeatureSettings(BaseModel):
+class FeatureSettings(BaseModel, frozen=True, extra="forbid"):
     """A recipe's [features] table."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     scaling: Literal["log-standard", "min-max"] = "log-standard"
     categories: Literal["one-hot", "ordinal"] = "one-hot"

@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 import msgpack
 import numpy as np
 import safetensors.numpy
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from fedids.privacy.layout import Arrays
 
@@ -23,13 +23,11 @@ DECLINE = b"-"
 DONE = b"done"
 
 
-class Task(BaseModel):
+class Task(BaseModel, frozen=True, extra="forbid", strict=True):
     """The plan, and the state or, from a blind coordinator, the sealed totals of the steps from `first` on.
 
     An empty sealed total stands for a step to which nobody contributed.
     """
-
-    model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
 
     plan: str
     state: bytes | None = None

@@ -3,17 +3,15 @@
 from collections.abc import Callable
 from typing import Literal, Protocol, TypeVar, TypeVarTuple
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 Mode = Literal["masked", "paillier", "none"]
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
 
 
-class Policy(BaseModel):
+class Policy(BaseModel, frozen=True, extra="forbid"):
     """The privacy modes that a site accepts, and the fewest contributors whose total it joins."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     modes: tuple[Mode, ...] = Field(default=("masked",), min_length=1)
     min_contributors: int = Field(default=3, ge=1)

@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 from fedids.errors import FedidsError, validating
 from fedids.tables.cells import key
@@ -14,10 +14,8 @@ from fedids.tables.cells import key
 BENIGN, ATTACK = "benign", "attack"
 
 
-class Column(BaseModel):
+class Column(BaseModel, frozen=True, extra="forbid"):
     """A feature. A category's `values` are in lower case; any other value counts as "other"."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     name: str
     kind: Literal["number", "category"] = "number"
@@ -29,13 +27,11 @@ class Column(BaseModel):
         return tuple(dict.fromkeys(map(str.lower, values)))
 
 
-class Schema(BaseModel):
+class Schema(BaseModel, frozen=True, extra="forbid"):
     """Feature columns and classes, fixed before training. `name` and `version` say which feature set the columns are.
 
     A label names a class directly or through `aliases`; any other label belongs to `fallback`, if there is one.
     """
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     format: Literal[1] = 1
     name: str = "table"

@@ -72,11 +72,8 @@ class MlpLearner:
         return graph.model(self._width, self._classes)
 
     def _layers(self, vector: Floats) -> Layers:
-        layers, start = [], 0
-        for (after, before), size in zip(self._shapes, self._sizes, strict=True):
-            part, start = vector[start : start + size], start + size
-            layers.append((part[:-after].reshape(after, before), part[-after:]))
-        return layers
+        parts = zip(np.split(vector, np.cumsum(self._sizes)[:-1]), self._shapes, strict=True)
+        return [(part[:-after].reshape(after, before), part[-after:]) for part, (after, before) in parts]
 
     def _forward(self, layers: Layers, features: Floats, random: np.random.Generator | None = None) -> list[Floats]:
         """Each layer's input, and then the logits. With a generator, dropout acts between the hidden layers."""
