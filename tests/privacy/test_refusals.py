@@ -13,8 +13,8 @@ from fedids.privacy.exchange import Exchange
 from fedids.privacy.keys import issue_keys
 from fedids.privacy.layout import Field
 from fedids.privacy.masks import Channels
-from fedids.privacy.messages import digest
 from fedids.privacy.policy import Policy
+from fedids.privacy.signatures import digest
 
 EVERY_ROUND = [*(("masked", stage) for stage in STAGES), ("paillier", "open"), ("none", "open")]
 

@@ -6,7 +6,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from privacy.rig import LAYOUT, MODES, Rig, rewrite
 from samples import quick_train, traffic_table
 
-from fedids.privacy import messages, paillier
+from fedids.privacy import paillier, signatures
 from fedids.simulation.shared_work import compute_once
 
 
@@ -38,7 +38,7 @@ def checked(monkeypatch):
             counts[signature] += 1
             self._key.verify(signature, data)
 
-    monkeypatch.setattr(messages, "Ed25519PublicKey", SimpleNamespace(from_public_bytes=CountingKey))
+    monkeypatch.setattr(signatures, "Ed25519PublicKey", SimpleNamespace(from_public_bytes=CountingKey))
     return counts
 
 

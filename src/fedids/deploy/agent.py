@@ -27,8 +27,8 @@ from fedids.federation.site import Participation, Site
 from fedids.federation.step import State
 from fedids.files import write_atomically
 from fedids.privacy.keys import SiteKeys
-from fedids.privacy.messages import Refusal, Refused
-from fedids.privacy.policy import Policy
+from fedids.privacy.messages import Refused
+from fedids.privacy.policy import Policy, Refusal
 from fedids.report.run import report_totals
 from fedids.simulation.partition import own_data
 from fedids.traffic.exclude import Exclusions

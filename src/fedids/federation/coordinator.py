@@ -15,8 +15,7 @@ from fedids.privacy.codec import check_layout
 from fedids.privacy.collector import Collector, Outcome
 from fedids.privacy.keys import Roster
 from fedids.privacy.layout import Abstain, Arrays
-from fedids.privacy.messages import Refusal
-from fedids.privacy.policy import Compute
+from fedids.privacy.policy import Compute, Refusal
 from fedids.text import listed_with
 
 log = logging.getLogger(__name__)

@@ -7,24 +7,9 @@ from dataclasses import dataclass, field
 
 from fedids.privacy.keys import Roster
 from fedids.privacy.masks import Channels
-from fedids.privacy.messages import (
-    TAGGED,
-    Abstention,
-    Answer,
-    Continuation,
-    Open,
-    Proof,
-    Refusal,
-    Refused,
-    Reply,
-    digest,
-    is_signed,
-    statement,
-    tag,
-    to_sign,
-    unpack,
-)
-from fedids.privacy.policy import Compute
+from fedids.privacy.messages import Abstention, Answer, Continuation, Open, Refused, Reply, unpack
+from fedids.privacy.policy import Compute, Refusal
+from fedids.privacy.signatures import TAGGED, Proof, digest, is_signed, statement, tag, to_sign
 
 Call = Callable[[Mapping[str, bytes]], dict[str, bytes]]
 """Sends one message to each site. Sites that fail or are late are absent from the result."""

@@ -8,8 +8,8 @@ from itertools import accumulate, filterfalse, pairwise
 from math import comb
 
 from fedids.privacy.keys import Roster
-from fedids.privacy.messages import digest
 from fedids.privacy.policy import Compute
+from fedids.privacy.signatures import digest
 
 LARGEST_COMPLETE = 100
 COLLUDING = Fraction(1, 20)

@@ -12,22 +12,9 @@ from fedids.privacy.graph import Participants
 from fedids.privacy.journal import Journal
 from fedids.privacy.keys import Roster
 from fedids.privacy.masks import COORDINATOR, KEY_SIZE, Channels, Masker
-from fedids.privacy.messages import (
-    Answer,
-    Confirm,
-    Continuation,
-    Mask,
-    Open,
-    Proof,
-    Refusal,
-    RefusedError,
-    Share,
-    Unmask,
-    is_signed,
-    require,
-    statement,
-)
-from fedids.privacy.policy import Compute
+from fedids.privacy.messages import Answer, Confirm, Continuation, Mask, Open, Share, Unmask
+from fedids.privacy.policy import Compute, Refusal, RefusedError, require
+from fedids.privacy.signatures import Proof, is_signed, statement
 
 
 class MaskedSum:

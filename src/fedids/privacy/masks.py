@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from fedids.privacy.codec import Codec, Vector
-from fedids.privacy.messages import digest
+from fedids.privacy.signatures import digest
 
 KEY_SIZE = 32
 COORDINATOR = ""

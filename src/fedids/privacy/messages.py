@@ -1,44 +1,13 @@
-"""Every message of a sum, its form on the wire, and what a site's signature covers."""
+"""Every message of a sum, and its form on the wire."""
 
-import hashlib
-import hmac
-from enum import StrEnum, auto
 from typing import Annotated, Literal, TypeVar
 
 import msgpack
-from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from pydantic import BaseModel, ConfigDict, Field, RootModel
 
 from fedids.privacy.layout import Abstain
-from fedids.privacy.policy import Mode
-
-
-class Refusal(StrEnum):
-    """Why a site will not do as asked."""
-
-    MALFORMED = auto()
-    MODE = auto()
-    KEY = auto()
-    LAYOUT = auto()
-    TOO_FEW = auto()
-    UNKNOWN_SITE = auto()
-    BAD_SIGNATURE = auto()
-    REPLAYED = auto()
-    OUT_OF_ORDER = auto()
-    REOPENED = auto()
-
-
-class RefusedError(Exception):
-    """Ends a site's part in a sum."""
-
-    def __init__(self, code: Refusal) -> None:
-        self.code = code
-
-
-def require(condition: object, otherwise: Refusal) -> None:
-    if not condition:
-        raise RefusedError(otherwise)
+from fedids.privacy.policy import Mode, Refusal, RefusedError
+from fedids.privacy.signatures import Proof, digest
 
 
 class Message(BaseModel):
@@ -69,10 +38,6 @@ class Open(Message):
     @property
     def sum_id(self) -> bytes:
         return digest(self.mode, self.run, self.step, self.nonce, self.sites, self.layout)
-
-
-Proof = tuple[bytes, int, bytes]
-"""What a peer needs to check a forwarded answer: the digest of its request, its `minimum` and its signature."""
 
 
 class Share(Message):
@@ -111,9 +76,6 @@ class Unmask(Message):
 
 
 Continuation = Share | Mask | Confirm | Unmask
-
-TAGGED = ("share", "mask", "unmask")
-"""No peer has to check these stages' answers, so an HMAC tag stands in for the far slower signature."""
 
 
 class Request(RootModel[Annotated[Open | Continuation, Field(discriminator="stage")]]):
@@ -165,31 +127,3 @@ def read_request(packed: bytes) -> tuple[Open | Continuation, bytes]:
         return unpack(Request, packed).root, digest(packed)
     except ValueError:
         raise RefusedError(Refusal.MALFORMED) from None
-
-
-def digest(*parts: object) -> bytes:
-    """SHA-256 of an encoding in which no two lists of parts look alike."""
-    return hashlib.sha256(msgpack.packb(parts)).digest()
-
-
-def statement(sum_id: bytes, stage: str, data: bytes, boxes: dict[str, bytes]) -> bytes:
-    """What a site answers, tied to the sum and the stage."""
-    return digest("fedids answer 1", sum_id, stage, hashlib.sha256(data).digest(), boxes)
-
-
-def to_sign(stated: bytes, asked: bytes, minimum: int) -> bytes:
-    """A statement, the digest of the very request that it answers, and the site's minimum."""
-    return b"%b%d:%b" % (stated, minimum, asked)
-
-
-def tag(key: bytes, signed: bytes) -> bytes:
-    return hmac.digest(key, signed, "sha256")
-
-
-def is_signed(public_key: bytes, stated: bytes, proof: Proof) -> bool:
-    asked, minimum, signature = proof
-    try:
-        Ed25519PublicKey.from_public_bytes(public_key).verify(signature, to_sign(stated, asked, minimum))
-    except InvalidSignature:
-        return False
-    return True

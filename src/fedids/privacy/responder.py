@@ -15,21 +15,9 @@ from fedids.privacy.keys import Roster, SiteKeys
 from fedids.privacy.layout import Abstain, Arrays, Layout
 from fedids.privacy.masking import MaskedSum
 from fedids.privacy.masks import Channels
-from fedids.privacy.messages import (
-    TAGGED,
-    Abstention,
-    Answer,
-    Open,
-    Refusal,
-    Refused,
-    RefusedError,
-    read_request,
-    require,
-    statement,
-    tag,
-    to_sign,
-)
-from fedids.privacy.policy import Compute, Policy
+from fedids.privacy.messages import Abstention, Answer, Open, Refused, read_request
+from fedids.privacy.policy import Compute, Policy, Refusal, RefusedError, require
+from fedids.privacy.signatures import TAGGED, statement, tag, to_sign
 
 Contribute = Callable[[str, int, bytes], tuple[Layout, Arrays] | Abstain]
 """From the run, the step and the task to this site's arrays."""

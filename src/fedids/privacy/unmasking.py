@@ -10,7 +10,8 @@ from fedids.privacy.codec import Codec, Vector
 from fedids.privacy.exchange import Exchange, Requests
 from fedids.privacy.graph import Graph, Participants
 from fedids.privacy.masks import KEY_SIZE, Masker
-from fedids.privacy.messages import Answer, Confirm, Mask, Refusal, Share, Unmask
+from fedids.privacy.messages import Answer, Confirm, Mask, Share, Unmask
+from fedids.privacy.policy import Refusal
 
 Answers = Mapping[str, Answer]
 

@@ -9,8 +9,9 @@ from fedids.federation.step import Schedule
 from fedids.models.neural.learner import NetworkFactory
 from fedids.privacy.codec import codec_for
 from fedids.privacy.graph import Graph
-from fedids.privacy.messages import is_signed, read_request
+from fedids.privacy.messages import read_request
 from fedids.privacy.paillier import PrivateKey
+from fedids.privacy.signatures import is_signed
 from fedids.training.loop import schedule_of
 from fedids.training.plan import Plan, Setup
 
