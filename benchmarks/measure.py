@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import polars as pl
 import psutil
 
 RESULTS = Path(__file__).parents[1] / "results"
@@ -28,10 +29,10 @@ class Cost:
 
 def command(*arguments):
     """The cost of a `fedids` command, from the interpreter's start to its end."""
-    return _cost([Path(sys.executable).with_name("fedids"), *arguments])
+    return cost_of([Path(sys.executable).with_name("fedids"), *arguments])
 
 
-def _cost(line):
+def cost_of(line):
     """Memory is the sum of the peaks of the process and its workers, which Linux keeps for each."""
     before, started, peaks = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter(), {}
     with tempfile.TemporaryFile() as notes:
@@ -49,6 +50,18 @@ def _cost(line):
             raise SystemExit(f"{line} failed:\n{notes.read().decode()}")
     cpu_s = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
     return Cost(wall_s, cpu_s, sum(peaks.values()) * 1024 / 1e6)
+
+
+def long_log(log, path, flows):
+    """A Zeek log again and again, each copy a minute after the last, until it has so many flows."""
+    rows = pl.read_csv(log, separator="\t", comment_prefix="#", has_header=False, infer_schema=False)
+    header = "".join(line for line in log.read_text().splitlines(keepends=True)[:10] if line.startswith("#"))
+    starts = rows.to_series().cast(pl.Float64)
+    with path.open("wb") as file:
+        file.write(header.encode())
+        for copy in range(flows // rows.height):
+            later = rows.with_columns(starts + copy * (starts.max() - starts.min() + 60))
+            later.write_csv(file, separator="\t", include_header=False, quote_style="never")
 
 
 def spread(values, scale=100, decimals=2):

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from measure import command, show
+from measure import command, long_log, show
 
 import fedids
 from fedids.data.fetch import locate
@@ -38,14 +38,7 @@ def make_inputs():
         fedids.read(f"{name}.csv").write_parquet(f"{name}.parquet")
 
     fleet = write_fleet(Path("fleet"), seed=0)
-    log = pl.read_csv(fleet.fresh, separator="\t", comment_prefix="#", has_header=False, infer_schema=False)
-    header = "".join(line for line in fleet.fresh.read_text().splitlines(keepends=True)[:10] if line.startswith("#"))
-    starts = log.to_series().cast(pl.Float64)
-    with Path("large.log").open("wb") as file:
-        file.write(header.encode())
-        for copy in range(1_000_000 // log.height):
-            later = log.with_columns(starts + copy * (starts.max() - starts.min() + 60))
-            later.write_csv(file, separator="\t", include_header=False, quote_style="never")
+    long_log(fleet.fresh, Path("large.log"), 1_000_000)
     shutil.copy(fleet.fresh, "small.log")
     shutil.copy(DATA / "pcap-benign/philips-hue.pcap", "small.pcap")
     write_long_capture(Path("small.pcap").read_bytes(), Path("large.pcap"), copies=100)
