@@ -70,7 +70,7 @@ def plant(plcs, every_s):
 
 
 def suricata(capture):
-    settings = ("app-layer.protocols.modbus.enabled=yes", "unix-command.enabled=no")
+    settings = ("app-layer.protocols.modbus.enabled=yes", "stream.reassembly.depth=0", "unix-command.enabled=no")
     line = ["suricata", "-r", capture, "-S", os.devnull, "-k", "none", "-l", ".", "--runmode", "single"]
     return cost_of([*line, *(word for setting in settings for word in ("--set", setting))])
 
