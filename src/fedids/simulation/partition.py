@@ -12,7 +12,7 @@ from fedids.data.agreement import LeftOut, agree_schema, choose_label, keep_shar
 from fedids.data.known import KNOWN
 from fedids.data.site_data import SiteData, derive_seed
 from fedids.data.sources import Sources, Table, Traffic, hashes_of
-from fedids.data.splits import split_rows
+from fedids.data.splits import DEFAULT_SITES, split_rows
 from fedids.detection.bursts import without_bursts
 from fedids.errors import FedidsError
 from fedids.features.lasting import rows_to_learn
@@ -121,7 +121,10 @@ def _deal(
     tests = {name: _rows(test, schema) for name, (_, test) in parts.items() if are_sites}
     if not are_sites:
         [(name, (kept, _))] = parts.items()
-        shares = split_rows(kept.frame, rows[name].labels, recipe.data.split, recipe.data.sites, recipe.seed)
+        count = recipe.data.sites
+        if count is None and kept.flows and recipe.data.split == "iid":
+            count = min(DEFAULT_SITES, max(1, len(rows[name]) // _FEW_FLOWS))
+        shares = split_rows(kept.frame, rows[name].labels, recipe.data.split, count, recipe.seed)
         rows = {site: rows[name].take(which) for site, which in shares.items()}
     coordinator = _rows(own[0], schema) if own else None
     if recipe.data.coordinator_rows and not own:
