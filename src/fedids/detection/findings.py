@@ -1,5 +1,6 @@
 """A finding: what a detector has against one host. It is data, and nothing parses its text."""
 
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 import polars as pl
@@ -85,13 +86,14 @@ class Finding(NamedTuple):
 
 _TYPES = {float: pl.Float64, float | None: pl.Float64, int: pl.Int64, bool: pl.Boolean}
 FINDING_COLUMNS = pl.Schema({name: _TYPES.get(kind, pl.String) for name, kind in Finding.__annotations__.items()})
+NO_FINDINGS = FINDING_COLUMNS.to_frame()
 _ENDS = ("src_ip", "dst_ip", "src_port", "dst_port", "protocol", "records")
 
 
 def findings(records: pl.DataFrame, kind: Kind, **fields: Any) -> pl.DataFrame:
     """A finding against the source of each flow or other record. `fields` are expressions, or names of columns."""
     if records.is_empty():
-        return FINDING_COLUMNS.to_frame()
+        return NO_FINDINGS
     given: dict[str, Any] = {name: pl.lit(value) for name, value in Finding._field_defaults.items()}
     given |= {name: name for name in _ENDS if name in records}
     given |= {"row": None, "time": "time", "start": "time", "end": "time", "subject": "src_ip", "peer": "dst_ip"}
@@ -107,4 +109,8 @@ def findings(records: pl.DataFrame, kind: Kind, **fields: Any) -> pl.DataFrame:
 
 
 def as_frame(found: list[Finding]) -> pl.DataFrame:
-    return pl.DataFrame(found, FINDING_COLUMNS, orient="row")
+    return pl.DataFrame(found, FINDING_COLUMNS, orient="row") if found else NO_FINDINGS
+
+
+def each(findings: pl.DataFrame) -> Iterator[Finding]:
+    return map(Finding._make, zip(*(column.to_list() for column in findings), strict=True))

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from typing import TypeVar
 
 from fedids.errors import FedidsError
@@ -29,3 +30,13 @@ def overlapped(work: Callable[[Batch], Result], batches: Iterable[Batch]) -> Ite
         yield from (future.result() for future in pending)
     if fault:
         raise fault
+
+
+def read_ahead(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """The same batches, each read while the one before is being worked on."""
+    source = iter(batches)
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(lambda: list(islice(source, 1)))
+        while come := coming.result():
+            coming = pool.submit(lambda: list(islice(source, 1)))
+            yield come.pop()

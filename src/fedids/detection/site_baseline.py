@@ -12,6 +12,7 @@ from fedids.detection.calibration import FEWEST_ROWS, cross_validate
 from fedids.detection.decision import Rule
 from fedids.detection.novelty import Baseline
 from fedids.features.encoder import Encoder, FeatureSettings
+from fedids.features.lasting import rows_to_learn
 from fedids.features.profile import Profile
 from fedids.features.rows import Rows
 from fedids.features.sets import FLOW_FEATURES
@@ -37,7 +38,7 @@ class SiteBaseline:
     def learned(cls, before: "SiteBaseline | None", flows: pl.DataFrame) -> Self:
         """With more flows, which have the latest features. A baseline of an earlier version of those starts anew."""
         schema = FLOW_FEATURES.schema
-        rows = Rows.from_frame(conform(flows.drop("label"), schema, "The flows"), schema)
+        rows = Rows.from_frame(conform(flows[rows_to_learn(flows)].drop("label"), schema, "The flows"), schema)
         if before is None or before.encoder.schema.columns != schema.columns:
             profile = Profile(schema, FeatureSettings())
             before = cls(profile.encoder(profile.measure(rows)), {}, [0] * thresholds.BINS)

@@ -85,7 +85,10 @@ class Case:
         self.flows += finding.records
         self.packets += finding.packets
         self.ip_bytes += finding.ip_bytes
-        self.first, self.last = min(self.first, finding.start), max(self.last, finding.end)
+        if finding.start < self.first:
+            self.first = finding.start
+        if finding.end > self.last:
+            self.last = finding.end
         if finding.peer in self.peers or len(self.peers) <= self.most_peers:
             self.peers[finding.peer] = self.peers.get(finding.peer, 0) + finding.records
         port = finding.protocol if finding.protocol in _PORTLESS else f"{finding.dst_port}/{finding.protocol}"
@@ -98,7 +101,7 @@ class Case:
             self.classes[finding.class_name] = self.classes.get(finding.class_name, 0) + 1
             if finding.score >= self.worst.score:
                 self.worst, self.model_sha256 = finding, model_sha256
-        else:
+        elif self.kind != "sweep":
             self._note_event(finding)
 
     def is_mostly_from(self, peer: str) -> bool:
@@ -115,10 +118,8 @@ class Case:
         return _MOST_SOURCES if self.kind == "flood" else MOST_VALUES
 
     def _note_event(self, finding: Finding) -> None:
-        peer = "" if self.kind == "sweep" else finding.peer
-        service = "" if finding.detail == "ports" else finding.service
-        sort = f"{finding.detail} {peer} {service} {finding.function} {finding.operation}"
-        is_worst = gravity(finding) > gravity(self.worst)
+        sort = f"{finding.detail} {finding.peer} {finding.service} {finding.function} {finding.operation}"
+        is_worst = finding.operation != self.worst.operation and gravity(finding) > gravity(self.worst)
         if old := self.events.get(sort):
             self.events[sort] = old._replace(
                 records=old.records + finding.records, amount=max(old.amount, finding.amount)

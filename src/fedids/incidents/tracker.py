@@ -5,14 +5,16 @@ Findings are taken one at a time, so the incidents do not depend on where batche
 
 import heapq
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import get_args
 
+import numpy as np
 import polars as pl
 
 from fedids.detection.detectors.flood import is_flood
-from fedids.detection.findings import MODEL_KINDS, Finding, Kind
+from fedids.detection.findings import MODEL_KINDS, Finding, Kind, each
 from fedids.incidents.blame import Blame
 from fedids.incidents.case import BURST_S, ENOUGH, MANY_FLOWS, Case, Odds
 from fedids.incidents.incident import Incident, Status
@@ -45,25 +47,17 @@ class Tracker:
         """Take a batch's findings, from a model with this false-alarm budget. Other flows weigh against them."""
         odds, reports = Odds.at(budget), list[Incident]()
         passed = self._passed(flows, findings)
-        ahead = next(passed, None)
-        for finding in (*map(Finding._make, findings.iter_rows()), None):
-            while ahead and (finding is None or ahead[0] < (finding.row or 0)):
-                _, time, kind, source, target = ahead
-                self._advance(time, reports)
-                self._weigh_passed(kind, source, target, odds)
-                self._weigh_passed("flood", target, target, odds)
-                ahead = next(passed, None)
-            if finding:
+        before = np.searchsorted(passed["row"].to_numpy(), findings["row"].to_numpy())
+        waiting = zip(*(column.to_list() for column in passed.drop("row")), strict=True)
+        for finding, count in zip(each(findings), np.diff(before, prepend=0).tolist(), strict=True):
+            if count:
+                self._weigh_passed(islice(waiting, count), odds, reports)
+            if finding.time != self.now:
                 self._advance(finding.time, reports)
-                self._weigh(finding, odds, model_sha256, reports)
-        if flows.height:
-            self._advance(
-                max(
-                    flows["time"][-1],
-                    self.now if findings.height and findings["row"][-1] >= flows.height - 1 else -math.inf,
-                ),
-                reports,
-            )
+            self._weigh(finding, odds, model_sha256, reports)
+        self._weigh_passed(waiting, odds, reports)
+        if flows.height and not (findings.height and findings["row"][-1] >= flows.height - 1):
+            self._advance(flows["time"][-1], reports)
         self.blame.forget(self.now)
         return reports
 
@@ -88,7 +82,7 @@ class Tracker:
         self.alarms.clear()
         return reports
 
-    def _passed(self, flows: pl.DataFrame, findings: pl.DataFrame) -> Iterator[tuple[int, float, Kind, str, str]]:
+    def _passed(self, flows: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:
         """The flows without a flag that can matter: those of hosts that have a case, or get one in this batch."""
 
         def suspects(*kinds: Kind) -> set[str]:
@@ -97,14 +91,15 @@ class Tracker:
 
         matters = pl.col("src_ip").is_in(suspects("scan", "anomaly")) | pl.col("dst_ip").is_in(suspects("flood"))
         kind = pl.when("is_scanning").then(pl.lit("scan")).otherwise(pl.lit("anomaly")).alias("kind")
-        return flows.filter(~pl.col("is_flagged"), matters).select("row", "time", kind, "src_ip", "dst_ip").iter_rows()
+        return flows.filter(~pl.col("is_flagged"), matters).select("row", "time", kind, "src_ip", "dst_ip")
 
     def _weigh(self, finding: Finding, odds: Odds, model_sha256: str, reports: list[Incident]) -> None:
         host = self.blame.culprit(finding, self.cases["flood"].get(finding.dst_ip))
         if host is None or finding.is_allowed:
             return
         case = self.cases[finding.kind].get(host) or self._begin(host, finding, model_sha256, reports)
-        case.weigh(odds.flagged * finding.strength, self.now, finding.repeats)
+        if finding.strength:
+            case.weigh(odds.flagged * finding.strength, self.now, finding.repeats)
         worst, was_strong = case.worst, case.is_strong
         case.note(finding, model_sha256)
         is_proven = case.evidence >= ENOUGH and (case.kind != "flood" or is_flood(case.burst_flagged, len(case.peers)))
@@ -118,11 +113,15 @@ class Tracker:
         ):
             self._report(case, "updated", self.now, reports)
 
-    def _weigh_passed(self, kind: Kind, host: str, target: str, odds: Odds) -> None:
-        if case := self.cases[kind].get(host):
-            case.weigh(odds.passed if target == case.worst.dst_ip else odds.elsewhere, self.now)
-            if not case.evidence and case.proven is None:
-                del self.cases[kind][host]
+    def _weigh_passed(self, flows: Iterable[tuple[float, Kind, str, str]], odds: Odds, reports: list[Incident]) -> None:
+        floods = self.cases["flood"]
+        for time, kind, source, target in flows:
+            if source in self.cases[kind] or target in floods:
+                self._advance(time, reports)
+                for case in filter(None, (self.cases[kind].get(source), floods.get(target))):
+                    case.weigh(odds.passed if target == case.worst.dst_ip else odds.elsewhere, time)
+                    if not case.evidence and case.proven is None:
+                        del self.cases[case.kind][case.host]
 
     def _begin(self, host: str, finding: Finding, model_sha256: str, reports: list[Incident]) -> Case:
         kind, early = finding.kind, self.cases["anomaly"].get(host)

@@ -95,24 +95,12 @@ class Analysis:
         flows = detectors_view(scored, observed)
         findings = in_order([*(find(flows) for find in MODEL_DETECTORS), *found], flows)
 
-        findings = findings.with_columns(allowed=allowed_by(knowledge.rules, findings))
-        silenced = findings.filter(pl.col("allowed").is_not_null(), ~pl.col("is_change"))
-        silenced = silenced.filter(pl.col("row").is_first_distinct() | (pl.col("row") % 1 != 0))
-        of_flows = silenced.filter(pl.col("row") % 1 == 0)
-        allowed = pl.repeat(None, scored.height, dtype=pl.String, eager=True).scatter(
-            of_flows["row"].cast(pl.UInt32), of_flows["allowed"]
-        )
-        findings = findings.with_columns(is_allowed=pl.col("allowed").is_not_null()).drop("allowed")
-
+        reasons = allowed_by(knowledge.rules, findings)
+        findings = findings.with_columns(is_allowed=reasons.is_not_null())
         changes = memory.changes.add(findings.filter("is_change", is_allowed=False))
         incidents = memory.tracker.add(findings.filter(is_change=False), flows, model.rule.false_alarms, model.sha256)
-        return Report(
-            memory.tracker.now,
-            incidents,
-            changes,
-            scored.drop("row").with_columns(allowed=allowed),
-            silenced["allowed"],
-        )
+        silenced = findings["row", "is_change"].with_columns(allowed=reasons).drop_nulls().filter(is_change=False)
+        return Report(memory.tracker.now, incidents, changes, *_with_allowed(scored, silenced))
 
     def wait(self, seconds: float) -> Report:
         """Let time pass without traffic."""
@@ -139,6 +127,15 @@ class Analysis:
                 _adapter().validate_json(content[_LENGTH_BYTES:end]),
                 Windows.from_bytes(content[end:]),
             )
+
+
+def _with_allowed(scored: pl.DataFrame, silenced: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
+    """The flows with the reason that each is allowed, and the reasons of all silenced records, a flow counting once."""
+    is_flow = pl.col("row") % 1 == 0
+    flows, others = silenced.filter(is_flow, pl.col("row").is_first_distinct()), silenced.filter(~is_flow)
+    allowed = pl.repeat(None, scored.height, dtype=pl.String, eager=True)
+    allowed = allowed.scatter(flows["row"].cast(pl.UInt32), flows["allowed"])
+    return scored.drop("row").with_columns(allowed=allowed), pl.concat([flows, others])["allowed"]
 
 
 @cache

@@ -10,6 +10,7 @@ import numpy as np
 
 from fedids.data.inputs import read_records
 from fedids.detection.model import Model, model_path
+from fedids.detection.overlapped import read_ahead
 from fedids.errors import FedidsError
 from fedids.features.sets import feature_set
 from fedids.files import File
@@ -48,7 +49,10 @@ class Sensor:
         continuity = Continuity()
         try:
             for path in paths:
-                for number, records in enumerate(read_records(Path(path))):
+                batches = read_records(Path(path))  # A thread that waits on a pipe could not be interrupted.
+                for number, records in enumerate(
+                    batches if Path(path).is_fifo() or str(path) == "-" else read_ahead(batches)
+                ):
                     if continuity.is_broken_by(records.flows, is_new_input=not number):
                         yield self.counted(self.analysis.flush())
                         self.analysis = Analysis()

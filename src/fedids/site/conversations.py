@@ -15,6 +15,7 @@ from fedids.traffic.services import SERVICES
 CONVERSATION = ("client", "server", "service")
 PING = "ping"
 _EPHEMERAL_PORTS, _UNPRIVILEGED_PORTS = 32768, 1024
+_NO_ENDS = pl.DataFrame(schema=dict.fromkeys(("client_zone", "client", "server_zone", "server"), pl.String))
 _ECHO_REQUESTS = (8, 128)
 _NAMES = {port: service.name for service in SERVICES for port in service.ports}
 _INDUSTRIAL = """modbus s7 dnp3 iec-104 ethernet-ip bacnet opc-ua ads fins melsec profinet ethercat hart-ip fieldbus-hse
@@ -64,16 +65,16 @@ class SiteTraffic:
 
 
 def _with_ends(rows: pl.DataFrame, time: str, habits: Habits, directory: Directory) -> pl.DataFrame:
+    if rows.is_empty():
+        return rows.hstack(_NO_ENDS)
     ends: dict[str, pl.Series] = {}
     for end, address in (("client", "src_ip"), ("server", "dst_ip")):
         zone = zones(rows[address], habits.networks)
-        if end == "server":
+        if end == "server" and (may_be_broadcast := rows[address].str.ends_with(".255")).any():
             # A subnet's broadcast address is known by its look and its silence, since masks are not on the wire.
             is_unanswered = rows["dst_packets"] == 0 if "dst_packets" in rows else True
             is_datagram = rows["protocol"].is_in(["udp", "icmp", "bacnet"]) if "protocol" in rows else False
-            zone = zone.set(
-                rows[address].str.ends_with(".255") & (zone == LOCAL) & is_unanswered & is_datagram, MULTICAST
-            )
+            zone = zone.set(may_be_broadcast & (zone == LOCAL) & is_unanswered & is_datagram, MULTICAST)
         ends |= {f"{end}_zone": zone, end: directory.look_up(rows[address], rows[time]).zip_with(zone == LOCAL, zone)}
     return rows.with_columns(**ends)
 

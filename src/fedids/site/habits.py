@@ -125,6 +125,11 @@ class Habits:
         return dict(self["addresses"]["ip", "device"].iter_rows())
 
     @cached_property
+    def renamed(self) -> dict[str, str]:
+        """The part of `device_at` for addresses that are not their device's name."""
+        return {ip: device for ip, device in self.device_at.items() if ip != device}
+
+    @cached_property
     def address_of(self) -> dict[str, str]:
         """Each device's latest address, IPv4 if it has one."""
         return dict(self["addresses"].sort(~pl.col("ip").str.contains(":"), "last")["device", "ip"].iter_rows())

@@ -22,7 +22,7 @@ class Leases:
 
     def follow(self, claims: pl.DataFrame, habits: Habits) -> "Directory":
         """Take in a batch's claims of local addresses, and give the directory for that batch."""
-        before, moves = habits.device_at | self.devices, []
+        before, moves = habits.renamed | self.devices, []
         claims = claims.filter((pl.col("via") != "frame") | pl.col("ip").str.contains(":"))
         claims = claims.filter(pl.struct("mac", "via").rle_id().over("ip").diff().over("ip").fill_null(1) != 0)
         for time, mac, ip, via in claims["time", "mac", "ip", "via"].iter_rows():
@@ -59,7 +59,8 @@ class Directory:
 
     def look_up(self, addresses: pl.Series, times: pl.Series) -> pl.Series:
         """An address that is not known is a device of its own."""
-        devices = addresses.replace({ip: device for ip, device in self.devices.items() if ip != device})
+        renamed = {ip: device for ip, device in self.devices.items() if ip != device}
+        devices = addresses.replace(renamed) if renamed else addresses
         if self.moves.is_empty():
             return devices
         asked = pl.DataFrame({"ip": addresses, "time": times}).with_row_index().sort("time")

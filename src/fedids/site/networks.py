@@ -1,12 +1,14 @@
 """Which addresses are a site's own, which are groups of hosts, and which are on the internet."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from ipaddress import ip_network
 
+import numpy as np
 import polars as pl
 
 from fedids.errors import FedidsError
-from fedids.traffic.addresses import in_networks
+from fedids.traffic.addresses import Networks, are_within, pack
 from fedids.traffic.records import Records
 
 LOCAL, MULTICAST, INTERNET = "local", "multicast", "internet"
@@ -16,17 +18,26 @@ PRIVATE = ("10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16", "fc
 _ON_LINK = ("127.0.0.0/8", "169.254.0.0/16", "::1/128", "fe80::/10")
 _NO_HOST = ("0.0.0.0/8", "224.0.0.0/3", "::/128", "ff00::/8")
 _MOST_INFERRED = 256
+_ZONES = pl.Series([INTERNET, LOCAL, MULTICAST])
 
 
 def zones(addresses: pl.Series, networks: Iterable[str]) -> pl.Series:
     """`LOCAL`, `MULTICAST` or `INTERNET` for each address, given the local networks."""
-    is_local, is_group = (
-        in_networks(addresses, tuple(map(ip_network, among))) for among in ((*networks, *_ON_LINK), _NO_HOST)
-    )
-    zone = pl.when(is_group).then(pl.lit(MULTICAST)).when(is_local).then(pl.lit(LOCAL)).otherwise(pl.lit(INTERNET))
-    return pl.select(zone).to_series()
+    distinct = addresses.unique()
+    packed = pack(distinct)
+    is_local, is_group = (are_within(packed, _parsed(among)) for among in ((*networks, *_ON_LINK), _NO_HOST))
+    zone = _ZONES[np.where(is_group, 2, is_local).astype(np.uint32)]
+    if len(zone) and (zone == zone[0]).all():
+        return zone.new_from_index(0, len(addresses))
+    return addresses.replace_strict(distinct, zone, return_dtype=pl.String)
 
 
+@lru_cache
+def _parsed(networks: tuple[str, ...]) -> Networks:
+    return tuple(map(ip_network, networks))
+
+
+@lru_cache(maxsize=10_000)
 def subnet_of(address: str) -> str:
     """The usual subnet around an address: a /24, or for IPv6 a /64."""
     return str(ip_network(f"{address}/{64 if ':' in address else 24}", strict=False))

@@ -1,7 +1,7 @@
 """One spelling for each IP address, and matching addresses against networks."""
 
 from ipaddress import IPv4Network, IPv6Address, IPv6Network, ip_network
-from socket import AF_INET6, inet_ntop, inet_pton
+from socket import AF_INET6, inet_aton, inet_ntop, inet_pton
 from typing import Annotated
 
 import numpy as np
@@ -12,6 +12,7 @@ from pydantic import BeforeValidator
 IPV4_PREFIX = bytes(10) + b"\xff\xff"
 """What precedes an IPv4 address where all addresses take 16 bytes."""
 
+_IPV4_MARK = b"4" + IPV4_PREFIX
 _OCTET = "(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 _OCTETS = pl.Series([str(octet) for octet in range(256)])
 _DOTTED = _OCTETS + "."
@@ -70,11 +71,23 @@ Networks = Annotated[tuple[IPv4Network | IPv6Network, ...], BeforeValidator(_par
 def in_networks(addresses: pl.Series, networks: Networks) -> pl.Series:
     """Whether each address of a flow table lies in any of the networks."""
     distinct = addresses.unique() if networks else addresses.clear()
-    packed = (inet_pton(AF_INET6, text if ":" in text else f"::ffff:{text}") for text in distinct)
-    numbers = pl.Series([int.from_bytes(address) for address in packed], dtype=pl.UInt128)
-    inside = pl.repeat(False, len(distinct), eager=True)
+    return addresses.is_in(distinct.filter(are_within(pack(distinct), networks)).implode())
+
+
+def pack(addresses: pl.Series) -> NDArray[np.bytes_]:
+    """Addresses as 17 bytes that sort in their order: a mark for the version, then the address as IPv6 has it."""
+    packed = (
+        b"6" + inet_pton(AF_INET6, text) if ":" in text else _IPV4_MARK + inet_aton(text)
+        for text in addresses.to_list()
+    )
+    return np.frombuffer(b"".join(packed), "S17")
+
+
+def are_within(packed: NDArray[np.bytes_], networks: Networks) -> NDArray[np.bool_]:
+    inside = np.zeros(len(packed), bool)
     for network in networks:
-        ends = (network.network_address.packed, network.broadcast_address.packed)
-        low, high = (pl.lit(int.from_bytes((IPV4_PREFIX + end)[-16:]), pl.UInt128) for end in ends)
-        inside |= numbers.is_between(low, high) & (distinct.str.contains(":") == (network.version == 6))
-    return addresses.is_in(distinct.filter(inside).implode())
+        mark = _IPV4_MARK if network.version == 4 else b"6"
+        inside |= (packed >= mark + network.network_address.packed) & (
+            packed <= mark + network.broadcast_address.packed
+        )
+    return inside

@@ -94,6 +94,8 @@ def _earliest(records: Records, weight: int) -> list[int]:
     """How many of each sorted table's rows are among the earliest records that take so much room."""
     if weight <= 0:
         return [0 for _ in records]
+    if records.height == records.flows.height:
+        return [min(table.height, weight // _FLOW_WEIGHT) for table in records]
     dues = [table.select(_due_ms(table)).to_series().to_numpy() for table in records]
     tables = np.repeat(np.arange(len(dues)), [len(due) for due in dues])[np.concatenate(dues).argsort(kind="stable")]
     taken = tables[np.where(tables == 0, _FLOW_WEIGHT, 1).cumsum() <= weight]

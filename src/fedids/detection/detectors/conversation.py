@@ -6,7 +6,7 @@ Each rule has a name, which becomes the finding's `detail`. A flow that meets no
 import polars as pl
 
 from fedids.detection.detectors.observed import Observed, has_row
-from fedids.detection.findings import MANY, Kind, findings
+from fedids.detection.findings import MANY, NO_FINDINGS, Kind, findings
 from fedids.site.behaviours import CONNECT, behaviour
 from fedids.site.conversations import CONVERSATION
 from fedids.site.networks import INTERNET, LOCAL
@@ -90,6 +90,8 @@ def _is_common(observed: Observed) -> pl.Expr:
 
 def _judged(flows: pl.DataFrame, kind: Kind, **rules: pl.Expr) -> pl.DataFrame:
     """A change is told once for its conversation, and not at all for an ICMP error or a stray from outside."""
+    if flows.is_empty():
+        return NO_FINDINGS
     flows = flows.with_columns(detail=pl.coalesce(*(pl.when(rule).then(pl.lit(name)) for name, rule in rules.items())))
     is_change = pl.col("detail").is_null()
     is_told = pl.struct(CONVERSATION).is_first_distinct() & (pl.col("client_zone") == LOCAL)

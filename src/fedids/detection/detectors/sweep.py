@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from fedids.detection.detectors.observed import Observed, has_row, remember
-from fedids.detection.findings import MANY, Finding, as_frame, findings
+from fedids.detection.findings import MANY, Finding, as_frame, each, findings
 from fedids.site.conversations import PING
 from fedids.site.networks import LOCAL
 
@@ -22,28 +22,31 @@ class Sweeps:
 
     def find(self, observed: Observed) -> pl.DataFrame:
         probes, found = _probes(observed), []
-        rows = map(Finding._make, findings(probes, "sweep", service="service").iter_rows())
+        rows = each(findings(probes, "sweep", service="service"))
         for probe, is_answered in zip(rows, probes["is_established"], strict=True):
             across = self._add(probe, "hosts", probe.service, probe.peer)
             down = [] if is_answered else self._add(probe, "ports", probe.peer, str(probe.dst_port))
             found += across or down
         # What a known device asks for by ARP is not learned, so only a newcomer is held to account for it.
         asked = observed.traffic.claims.filter(~observed.is_device("device"), via="arp-request")
-        for probe in map(
-            Finding._make, findings(asked.with_columns(src_ip="ip", dst_ip="peer"), "sweep", mac="mac").iter_rows()
+        for probe in each(
+            findings(asked.with_columns(src_ip="ip", dst_ip="peer"), "sweep", mac="mac", detail=pl.lit("arp"))
         ):
             found += self._add(probe, "arp", "", probe.peer)
         return as_frame(found)
 
-    def _add(self, probe: Finding, detail: str, shared: str, target: str) -> list[Finding]:
+    def _add(self, probe: Finding, sort: str, shared: str, target: str) -> list[Finding]:
         """Nothing until there are enough targets; then every probe so far, and from then on each as it comes."""
-        key, enough = f"{probe.subject} {detail} {shared}", _ENOUGH[detail]
-        tried = {name: old for name, old in self.tried.get(key, {}).items() if abs(probe.time - old.time) < SWEEP_S}
+        key, enough = f"{probe.subject} {sort} {shared}", _ENOUGH[sort]
+        tried = self.tried.get(key, {})
+        if tried and abs(probe.time - next(iter(tried.values())).time) >= SWEEP_S:
+            tried = {name: old for name, old in tried.items() if abs(probe.time - old.time) < SWEEP_S}
         was_enough = len(tried) >= enough
         remember(tried, target, probe, enough)
         remember(self.tried, key, tried)
-        told = [] if len(tried) < enough else [probe] if was_enough else tried.values()
-        return [old._replace(row=probe.row, time=probe.time, detail=detail) for old in told]
+        if was_enough:
+            return [probe]
+        return [old._replace(row=probe.row, time=probe.time) for old in tried.values()] if len(tried) == enough else []
 
 
 def _probes(observed: Observed) -> pl.DataFrame:
