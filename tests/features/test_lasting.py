@@ -178,3 +178,23 @@ def test_lasting_connections_do_not_outnumber_the_other_flows_from_either_source
         learned = flows[rows_to_learn(flows)]
         assert learned["lasting"].not_().sum() == 5000
         assert learned["lasting"].sum() == pytest.approx(5000, rel=0.05)
+
+
+def test_a_detector_calibrated_on_a_log_learns_its_few_long_connections(tmp_path, caplog):
+    def queries(seed):
+        sizes = np.random.default_rng(seed).integers(60, 120, 4000)
+        return flow_table(*({"start": 0.6 * turn, "dst_ip_bytes": size} for turn, size in enumerate(sizes)))
+
+    def log(seed):
+        return pl.concat([queries(seed), as_log(Plant(2, (2,)).capture(2400, seed))]).sort(due_ms())
+
+    def flagged(detector, flows):
+        return (detector.predict(flows)["verdict"] == "attack").filter(flows["dst_port"] == 502).to_list()
+
+    fleet = fedids.train({"office": queries(0)}, tmp_path, workers=1, privacy="none").detector
+    with caplog.at_level("INFO", "fedids"):
+        calibrated = fleet.calibrate(log(1), flagged="normal")
+    assert "of 4,002 rows" in caplog.text
+    assert flagged(fleet, log(2)) == [True, True]
+    assert flagged(calibrated, log(2)) == [False, False]
+    assert flagged(fleet.calibrate(log(1)), log(2)) == [True, True]

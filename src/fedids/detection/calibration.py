@@ -16,7 +16,7 @@ from fedids.detection.decision import Rule
 from fedids.detection.model import Model
 from fedids.detection.novelty import Baseline, Matrix, measure_moments
 from fedids.errors import FedidsError
-from fedids.features.sets import feature_set
+from fedids.features.lasting import rows_to_learn
 from fedids.privacy.layout import Arrays
 from fedids.tables.schema import ATTACK, Schema
 from fedids.traffic.flows import as_sent
@@ -48,11 +48,18 @@ def calibrate(model: Model, scored: pl.DataFrame, features: Matrix, flagged: Fla
             "are normal here, add --flagged normal; if not, add --flagged attack or keep them out with --exclude."
         )
     left_out = suspects.to_numpy() & (flagged != "normal")
-    if (kept := np.count_nonzero(~left_out)) < FEWEST_ROWS:
-        raise FedidsError(f"Only {kept} rows are left to learn from, and calibrating takes {FEWEST_ROWS}. Give more.")
+    kept = np.flatnonzero(~left_out)
+    if len(kept) < FEWEST_ROWS:
+        raise FedidsError(
+            f"Only {len(kept)} rows are left to learn from, and calibrating takes {FEWEST_ROWS}. Give more."
+        )
+    if warning := thresholds.shortfall(len(kept), rate):
+        log.warning(warning)
+    # A table may be sorted by kind, while flows are in order of time.
+    learned = kept[rows_to_learn(scored[kept])] if is_flows(scored) else np.random.default_rng(0).permutation(kept)
 
     logits = model.logits(features)
-    rule = _refit(replace(model.rule, false_alarms=rate), features, logits, left_out)
+    rule = _refit(replace(model.rule, false_alarms=rate), features, logits, learned, left_out)
     if left_out.any():
         still = rule.decide(features[left_out], logits[left_out]).attack
         log.info("They were left out, and the new model still flags %s of them.", f"{still.sum():,}")
@@ -75,22 +82,21 @@ def cross_validate(
     )
 
 
-def _refit(rule: Rule, features: Matrix, logits: Matrix, left_out: NDArray[np.bool_]) -> Rule:
-    schema, rate, kept = rule.encoder.schema, rule.false_alarms, np.flatnonzero(~left_out)
-    if warning := thresholds.shortfall(len(kept), rate):
-        log.warning(warning)
-    # A table may be sorted by kind, while flows are in order of time.
-    kept = kept if feature_set(schema).is_traffic else np.random.default_rng(0).permutation(kept)
+def _refit(
+    rule: Rule, features: Matrix, logits: Matrix, learned: NDArray[np.intp], left_out: NDArray[np.bool_]
+) -> Rule:
+    """A row may be `learned` many times, which shows no more of the tail than once."""
+    schema, rate = rule.encoder.schema, rule.false_alarms
     inherited = [rule.baseline.as_moments(_INHERITED_ROWS)] if rule.baseline else []
-    total, distances = cross_validate(features, inherited, schema, kept)
+    total, distances = cross_validate(features, inherited, schema, learned)
 
-    margins = rule.margins(logits[kept])
+    margins = rule.margins(logits[learned])
     margin_threshold = max(rule.margin_threshold, thresholds.for_classifier(thresholds.histogram(margins), rate))
     tally = thresholds.tally(distances, margins > margin_threshold)
     # Some of the rows left out are the old false alarms. Were they free, each calibration would add a budget's worth.
-    spent = tally["classified"] + min(left_out.sum(), rate / 2 * len(kept))
+    spent = tally["classified"] + min(left_out.sum(), rate / 2 * len(learned))
     distance_threshold = thresholds.for_novelty(tally["distances"], spent, rate)
-    if rate * len(kept) < _ALARMS_TO_TIGHTEN:
+    if rate * len(np.unique(learned)) < _ALARMS_TO_TIGHTEN:
         distance_threshold = max(distance_threshold, rule.distance_threshold)
     return replace(
         rule,
