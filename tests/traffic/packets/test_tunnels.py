@@ -162,7 +162,7 @@ def test_damaged_frames_are_all_accounted_for_and_spoil_no_other(damage):
         timed.append((time, bytes(content[:length])))
     (found, reader), (one_by_one, _) = records(timed), records(timed, batch=1)
     counted = found.flows["src_packets"].sum() + found.flows["dst_packets"].sum()
-    assert counted + reader.skipped.total() == len(timed)
+    assert counted + reader.arp_messages + reader.skipped.total() == len(timed)
     assert one_by_one.flows["src_ip_bytes"].sum() == found.flows["src_ip_bytes"].sum()
     assert one_by_one.claims.equals(found.claims)
 

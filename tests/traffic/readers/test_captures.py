@@ -4,13 +4,15 @@ import struct
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from wire import CLIENT, SERVER, T0, block, ether_type, ethernet, ip, pcap, pcapng, tcp, udp
+from wire import CLIENT, SERVER, T0, arp, block, ether_type, ethernet, frame, ip, pcap, pcapng, tcp, udp
 
 import fedids
+from fedids.data.inputs import read_records
 from fedids.errors import FedidsError
 from fedids.traffic.packets.decoder import Decoder
 from fedids.traffic.packets.meter import Meter
 from fedids.traffic.readers.captures import CaptureParser
+from fedids.traffic.records import Records
 
 V6 = {"src": "2001:db8::1", "dst": "2001:db8::2"}
 TALK = [(0.25, tcp("S")), (0.5, tcp("SA", back=True)), (1.5, tcp("PA", payload=100)), (2, udp(**V6, payload=12))]
@@ -161,6 +163,16 @@ def test_skipped_packets_are_counted_by_cause(read, caplog):
     frames = [ethernet(udp()), arp, arp, ethernet(udp())[:36], short_header]
     assert read(pcap(enumerate(frames), link=1)).height == 1
     assert "skipped 4 of 5 packets: 2 not IP, 1 cut off before the ports, 1 with a broken IP header" in caplog.text
+
+
+def test_arp_messages_that_are_read_as_claims_are_not_skipped(tmp_path, caplog):
+    request, lldp = arp(1, CLIENT, SERVER), frame(bytes(46), 0x88CC)
+    (tmp_path / "1.pcap").write_bytes(pcap(enumerate([request, frame(udp()), request]), link=1))
+    (tmp_path / "2.pcap").write_bytes(pcap(enumerate([request, frame(udp()), lldp, request[:30]], 3), link=1))
+    with caplog.at_level("INFO", "fedids"):
+        claims = Records.concat(list(read_records(tmp_path))).claims
+    assert claims.filter(via="arp-request").height == 3
+    assert [note.rpartition("/")[2] for note in caplog.messages] == ["2.pcap: skipped 2 of 4 packets: 2 not IP."]
 
 
 def test_no_flows_is_never_silent(read, caplog):

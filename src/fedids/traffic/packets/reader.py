@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from fedids.traffic.packets.decoder import Decoder, Packets
+from fedids.traffic.packets.decoder import NOT_IP, Decoder, Packets
 from fedids.traffic.packets.frames import Frames, joined
 from fedids.traffic.packets.hosts import Hosts
 from fedids.traffic.packets.meter import Meter
@@ -15,11 +15,12 @@ from fedids.traffic.records import Records
 class PacketReader:
     """Reads one network's frames in order, across any number of files.
 
-    `packets` counts the IP packets so far, `duplicates` among them.
+    `packets` counts the IP packets so far, `duplicates` among them, and `arp_messages` those read for claims.
     """
 
     def __init__(self, *, flows_only: bool = False) -> None:
         self.meter, self.packets, self.now = Meter(), 0, 0.0
+        self.arp_messages = 0
         self._flows_only, self._decoder = flows_only, Decoder()
         self._duplicates, self._hosts = Duplicates(), Hosts()
         self.commands = CommandDecoder()
@@ -28,8 +29,8 @@ class PacketReader:
 
     @property
     def skipped(self) -> Counter[str]:
-        """The frames that gave no packet, by cause."""
-        return self._decoder.skipped
+        """The frames that were not read, by cause."""
+        return self._decoder.skipped - Counter({NOT_IP: self.arp_messages})
 
     @property
     def duplicates(self) -> int:
@@ -45,6 +46,7 @@ class PacketReader:
         decoded = self._duplicates.drop(with_copies)
         self._unmetered.append(decoded.packets)
         if not self._flows_only:
+            self.arp_messages += len(with_copies.arp)
             self._beside_flows.append(self._hosts.read(decoded, with_copies))
             self._beside_flows.append(Records(commands=self.commands.decode(decoded)))
         self.packets += len(with_copies.packets)

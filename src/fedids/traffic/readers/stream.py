@@ -20,15 +20,15 @@ _log = logging.getLogger(__name__)
 
 def capture_records(stream: BufferedReader, name: str, reader: PacketReader) -> Iterator[Records]:
     """Feed a capture to `reader`. Flows still open at its end stay there, for the next file or for `flush`."""
-    parser, first, taken, skipped_before = CaptureParser(name), reader.packets, reader.packets, reader.skipped.copy()
-    duplicates, without_flags = reader.duplicates, reader.without_flags
+    parser, first, taken, skipped_before = CaptureParser(name), reader.packets, reader.packets, reader.skipped
+    duplicates, without_flags, arp_messages = reader.duplicates, reader.without_flags, reader.arp_messages
     for frames in _frames(stream, name, parser):
         reader.add(frames)
         if reader.packets - taken >= _BATCH_PACKETS:
             taken = reader.packets
             yield reader.take()
     yield reader.take()
-    count, skipped = reader.packets - first, reader.skipped - skipped_before
+    count, skipped = reader.packets - first + reader.arp_messages - arp_messages, reader.skipped - skipped_before
     if parser.damaged or parser.unread:
         problem = "damaged" if parser.damaged else "cut off"
         _log.warning(f"{name} is {problem} after {count + skipped.total():,} whole packets; those were read.")
