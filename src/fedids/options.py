@@ -33,7 +33,11 @@ class InputOptions:
 class RunOptions(InputOptions):
     settings: Mapping[str, Any] | None = _option("KEY=VALUE", "Change a setting of the recipe.")
     overwrite: bool = _option(None, "Replace what is there.", False)
-    sites: int | None = _option("N", "How many sites to split one input among.  [default: 10]", setting="data.sites")
+    sites: int | None = _option(
+        "N",
+        "How many sites to split one input among.  [default: 10, or fewer for little traffic]",
+        setting="data.sites",
+    )
     split: str | None = _option("HOW", "iid, dirichlet:ALPHA or by:COLUMN.  [default: iid]", setting="data.split")
     coordinator_rows: int | None = _option(
         "N", "Move N labelled rows to the coordinator and hide the sites' labels.", setting="data.coordinator_rows"

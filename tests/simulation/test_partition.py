@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from samples import traffic_table
+from wire import flow_table
 
 import fedids
 from fedids import FedidsError, Recipe
@@ -116,6 +117,22 @@ def test_a_schemas_category_values_match_in_any_case(tmp_path):
     columns = [{"name": "proto", "kind": "category", "values": ["TCP", "tcp", "UDP"]}]
     partition = gathered(TABLE, schema=schema_file(tmp_path, columns=columns))
     assert set(partition.sites["site-01"].training.codes.flat) == {0, 1}
+
+
+def recording(flows):
+    return flow_table(*({"start": 5 * turn, "dst_ip_bytes": 70 + turn % 9} for turn in range(flows)))
+
+
+@pytest.mark.parametrize(("flows", "asked", "sites"), [(60, None, 1), (440, None, 3), (2000, None, 10), (440, 7, 7)])
+def test_a_short_recording_is_split_among_as_many_sites_as_it_fills(flows, asked, sites):
+    assert len(gathered(recording(flows), {"data.sites": asked} if asked else {}).sites) == sites
+
+
+def test_a_short_recording_trains_under_the_defaults(tmp_path, caplog):
+    run = fedids.train(recording(300), tmp_path, workers=1)
+    assert "flows to learn from" not in caplog.text
+    flows = pl.concat([recording(50), flow_table({"start": 300, "src_packets": 9000, "src_ip_bytes": 10**7})])
+    assert run.detector.predict(flows)["verdict"].to_list() == ["benign"] * 50 + ["attack"]
 
 
 def test_requests_that_cannot_be_met_are_refused(tmp_path):
