@@ -6,6 +6,7 @@ All of it was made from synthetic data. Its keys, in kits and Paillier runs, gua
 import gzip
 import json
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 from threading import Event
 
@@ -16,7 +17,13 @@ from polars.testing import assert_frame_equal
 from samples import QUICK, quick_train, traffic_table
 
 import fedids
+from fedids.data.synthetic_plant import write_plant
+from fedids.detection.site_baseline import SiteBaseline
+from fedids.sensor.outputs.eve import EveWriter
+from fedids.sensor.sensor import Sensor, closed
 from fedids.sensor.state import StateFile
+from fedids.sensor.watch import Watch
+from fedids.site import file
 from fedids.tables.schema import Schema
 from fedids.traffic.live.follow import Follower
 
@@ -87,6 +94,53 @@ def test_a_follower_goes_on_from_a_place_of_format_1(tmp_path):
     with StateFile(Path(shutil.copy(STORED / "follow-1.json", tmp_path)), log) as state:
         follower = Follower(log, state.saved.place)
     assert sum(batch.height for batch in follower.batches(stop)) == fedids.read(log).height - 500
+
+
+def test_a_sensor_goes_on_from_a_state_of_format_2(tmp_path):
+    """It was saved after 500 flows, with incidents open and flows held back."""
+    log, site, stop = tmp_path / "conn.log", tmp_path / "assembly.db", Event()
+    log.write_bytes(gzip.decompress(FRESH.read_bytes()))
+    fedids.learn(site, LOGS[0])
+    stop.set()
+    sensor = Sensor(STORED / "model-1-flows", site=site)
+    with StateFile(Path(shutil.copy(STORED / "follow-2.json", tmp_path)), log) as state:
+        assert state.saved.place.held
+        reports = list(Watch(sensor, Follower(log, state.saved.place), state, EveWriter()).reports(stop))
+    assert "192.0.2.201" not in {new.host for report in reports for new in report.incidents if new.status == "open"}
+    assert 0 < sensor.counts["flows"] - (fedids.read(log).height - 500) < 500
+    incidents = {incident.host: incident for incident in closed([*reports, sensor.analysis.flush()])}
+    assert (incidents["192.0.2.201"].id, incidents["192.0.2.201"].flows) == ("9cb873efb4ec", 125)
+    assert incidents["192.0.2.2"].flows == 201
+
+
+@pytest.fixture
+def site(tmp_path):
+    """Learned from the synthetic plant's normal capture, and a DHCP lease, a DNS answer and a call to the internet."""
+    return shutil.copy(STORED / "site-1.db", tmp_path)
+
+
+def test_a_site_file_of_format_1_opens_whole(site):
+    then, habits = json.loads((STORED / "site-1.json").read_text()), file.load(Path(site))
+    assert {name: habits[name].height for name in then["rows"]} == then["rows"]
+    assert (habits.name, list(habits.networks), habits.hours) == (then["name"], then["networks"], then["hours"])
+    assert sum(SiteBaseline.unpack(habits.baseline).distances) == then["baseline_rows"]
+    now = json.loads(json.dumps([asdict(device) for device in fedids.devices(site)], default=str))
+    assert [{key: device[key] for key in then["devices"][0]} for device in now] == then["devices"]
+
+
+def test_a_site_file_of_format_1_still_detects_and_learns(site, tmp_path):
+    def named(capture):
+        sensor = Sensor(STORED / "model-1-flows", site=site)
+        return {(incident.host, incident.kind) for incident in closed(sensor.read([capture]))}
+
+    plant, before = write_plant(tmp_path), file.load(Path(site))
+    assert named(plant.later) == {("203.0.113.11", "command"), ("203.0.113.66", "spoofing")}
+    fedids.learn(site, plant.later)
+    after = file.load(Path(site))
+    assert (before.hours, after.hours) == (12, 12.5)
+    assert set(after.devices) == {*before.devices, "203.0.113.66"}
+    assert after["names"].equals(before["names"])
+    assert not named(plant.later)
 
 
 def test_kits_of_format_1_still_make_a_fleet(tmp_path):
