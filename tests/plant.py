@@ -56,8 +56,8 @@ def commands(when, client, server, function):
     return replace(flows(when, client, server, 502), commands=sent)
 
 
-def claims(when, sender, address, via="arp-reply", peer=HMI):
-    return Records(claims=_table(CLAIM_COLUMNS, when, sender, address, via, peer))
+def claims(when, sender, address, via="arp-reply", peer=HMI, named=None):
+    return Records(claims=_table(CLAIM_COLUMNS, when, sender, address, via, peer, named))
 
 
 def names(when, address, name):

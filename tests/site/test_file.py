@@ -139,3 +139,16 @@ def test_traffic_is_matched_to_the_site_that_it_plainly_is():
     assert matching_site(today, sites) == "own"
     assert matching_site(Records(today.flows), sites) is None  # without MACs, the twin fits as well
     assert matching_site(today, {name: sites[name] for name in ("elsewhere", "twin")}) is None
+
+
+def test_one_conversation_does_not_tell_twins_apart_and_made_up_addresses_do_not_hide_a_site():
+    odd = flows(100, HMI, PLCS[0], 102)
+    twins = {"own": plant.habits(), "twin": plant.learned(routine(), odd)}
+    assert matching_site(plant.ordered(routine(), odd), twins) is None
+    made_up = [plant.claims(100 + host, plant.mac(STRANGER), f"10.0.1.{host}") for host in range(99)]
+    assert matching_site(plant.ordered(routine(), *made_up), {"own": plant.habits()}) == "own"
+
+
+def test_plcs_on_a_public_subnet_behind_a_router_are_local(tmp_path):
+    routed = table(routine()).with_columns(pl.col("dst_ip").replace(PLCS, [f"198.18.0.{host}" for host in range(6)]))
+    assert fedids.learn(tmp_path / "a.db", routed).networks == (*PRIVATE, "198.18.0.0/24")

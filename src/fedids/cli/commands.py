@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from fedids.cli.console import stderr
 from fedids.text import to_csv
 
 
@@ -21,5 +22,9 @@ def commands(
     from fedids.data.inputs import read_records
     from fedids.traffic.protocols.commands import for_print
 
+    count = 0
     for number, records in enumerate(read_records(source)):
         sys.stdout.write(to_csv(for_print(records.commands), header=number == 0))
+        count += records.commands.height
+    if not count:
+        stderr.print("There are no industrial commands. Only whole packets and protocol logs hold them, not flow logs.")

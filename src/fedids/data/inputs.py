@@ -98,7 +98,7 @@ def _check_schema(path: Path, schema: Schema | None, *, holds_flows: bool) -> No
 def _in_order(batches: Iterable[Records], path: Path) -> Iterator[Records]:
     order, has_flows = EventOrder(), False
     for records in batches:
-        has_flows |= bool(records.flows.height or records.commands.height)
+        has_flows |= bool(records.flows.height or records.commands.height or (records.claims["via"] != "dhcp").any())
         yield from _batches(order.push(records))
     rest = order.flush()
     if not has_flows:

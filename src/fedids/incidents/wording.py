@@ -50,6 +50,10 @@ _SENTENCES = {
     ("spoofing", "frame"): ("{subject} sent packets as {peer}, from MAC {mac}", "that address belongs to another MAC"),
     ("spoofing", ""): ("{subject} claimed the address {peer} for MAC {mac}", "that address belongs to another MAC"),
     ("arp-flood", ""): ("{subject} sent {amount:,.0f} or more ARP requests in {window}, from MAC {mac}", _RATE_WHY),
+    ("arp-flood", "replies"): (
+        "{peer} got {amount:,.0f} or more ARP replies in {window} unasked, from MAC {mac}",
+        _RATE_WHY,
+    ),
     ("rate", "connections"): (
         "{subject} opened {amount:,.0f} or more {service} connections in {window}, to {peer}",
         _RATE_WHY,

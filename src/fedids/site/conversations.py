@@ -51,7 +51,7 @@ class SiteTraffic:
     def of(cls, records: Records, habits: Habits, leases: Leases) -> Self:
         claims = records.claims.with_columns(zone=zones(records.claims["ip"], habits.networks))
         outside = claims.filter(zone=INTERNET, via="frame").unique("mac", keep="last")
-        claims = claims.filter(zone=LOCAL)
+        claims = _without_hearsay(claims.filter(zone=LOCAL), habits)
         directory = leases.follow(claims, habits)
         flows = records.flows if "time" in records.flows else records.flows.with_columns(time=due_ms() / 1000)
         return cls(
@@ -62,6 +62,15 @@ class SiteTraffic:
             outside,
             records.names,
         )
+
+
+def _without_hearsay(claims: pl.DataFrame, habits: Habits) -> pl.DataFrame:
+    """A reply on behalf of another MAC counts, as its sender's claim, only if the site knows that it is untrue."""
+    if not claims["named"].count():
+        return claims
+    ip, macs = pl.col("ip"), habits["macs"]
+    is_true = (pl.col("named") + ip).is_in((macs["mac"] + macs["ip"]).implode())
+    return claims.filter(pl.col("named").is_null() | ip.is_in(macs["ip"].implode()) & ~is_true)
 
 
 def _with_ends(rows: pl.DataFrame, time: str, habits: Habits, directory: Directory) -> pl.DataFrame:
@@ -92,7 +101,7 @@ def _with_services(flows: pl.DataFrame) -> pl.DataFrame:
         service=pl.when(has_ports).then(protocol + "/" + number).when(is_ping).then(pl.lit(PING)).otherwise(protocol),
         name=name,
         is_established=is_established(),
-    ).with_columns(use=_use(protocol, port))
+    ).with_columns(use=use_of(protocol, port))
 
 
 def service_name(service: str) -> str:
@@ -107,10 +116,10 @@ def name_of_service(service: pl.Expr) -> pl.Expr:
 
 
 def use_of_service(service: pl.Expr) -> pl.Expr:
-    return _use(service.str.head(len("tcp")), _port_of(service))
+    return use_of(service.str.head(len("tcp")), _port_of(service))
 
 
-def _use(protocol: pl.Expr, port: pl.Expr) -> pl.Expr:
+def use_of(protocol: pl.Expr, port: pl.Expr) -> pl.Expr:
     use = port.replace_strict(_USES, default="other")
     return (
         pl.when(~protocol.is_in(["tcp", "udp"]))

@@ -108,17 +108,24 @@ class Habits:
         return self["addresses"]["device"].unique()
 
     @cached_property
+    def gateways(self) -> frozenset[str]:
+        """The MACs that plainly speak for others: for the internet, or by proxy ARP."""
+        is_proxy = (~pl.col("is_leased") & ~pl.col("is_forwarded")).sum() >= _PROXIED_ADDRESSES
+        return self._macs_with(is_proxy | (pl.col("ip") == INTERNET).any())
+
+    @cached_property
     def routers(self) -> frozenset[str]:
-        """The MACs that speak for others: for the internet, for addresses that they never claim, or by proxy ARP."""
+        """Those, and MACs that send for addresses which they never claim, as a host with virtual machines may too."""
+        is_forwarding = (pl.len() > 1) & pl.col("is_forwarded").any() & ~pl.col("is_leased").any()
+        return self.gateways | self._macs_with(is_forwarding | ((~pl.col("is_leased")).sum() >= _PROXIED_ADDRESSES))
+
+    def _macs_with(self, condition: pl.Expr) -> frozenset[str]:
+        """The condition is on all of a MAC's IPv4 addresses."""
         ipv4 = self["macs"].filter(~pl.col("ip").str.contains(r":|^169\.254\."))
         addresses = ipv4.group_by("mac", "ip").agg(
             is_forwarded=(pl.col("via") == "frame").all(), is_leased=(pl.col("via") == "dhcp").any()
         )
-        fixed = (~pl.col("is_leased")).sum()
-        is_router = (fixed > 1) & pl.col("is_forwarded").any() & ~pl.col("is_leased").any() | (
-            fixed >= _PROXIED_ADDRESSES
-        )
-        return frozenset(addresses.filter((is_router | (pl.col("ip") == INTERNET).any()).over("mac"))["mac"])
+        return frozenset(addresses.filter(condition.over("mac"))["mac"])
 
     @cached_property
     def device_at(self) -> dict[str, str]:

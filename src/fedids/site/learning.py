@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from fedids.site.conversations import CONVERSATION, SiteTraffic
+from fedids.site.conversations import CONVERSATION, SiteTraffic, use_of
 from fedids.site.habits import MINUTE_S, WHOLE_SITE, Habits
 from fedids.site.leases import Leases
 from fedids.site.networks import INTERNET, LOCAL, infer_networks, subnet_of
@@ -23,7 +23,9 @@ class HabitLearner:
 
     def add(self, habits: Habits, records: Records) -> Habits:
         if not habits.networks_are_set:
-            habits = replace(habits, networks=(*habits.networks, *infer_networks(records, habits.networks)))
+            is_industrial = use_of(pl.col("protocol"), pl.col("dst_port")) == "industrial"
+            inferred = infer_networks(records, habits.networks, is_industrial)
+            habits = replace(habits, networks=(*habits.networks, *inferred))
         traffic = SiteTraffic.of(records, habits, Leases())
         heard, last = speakers(traffic), pl.col("time").alias("last")
         when = {"first": pl.col("time"), "last": pl.col("time")}

@@ -10,20 +10,27 @@ from fedids.site.learning import speakers
 from fedids.site.leases import Leases
 from fedids.traffic.records import Records
 
+_MARGIN = 3
+"""An attack adds a sign or two, which may be a habit at a twin site. A MAC is no twin's, and is enough."""
+
 
 def matching_site(records: Records, sites: Mapping[str, Habits]) -> str | None:
     """The site that this traffic plainly is, if any.
 
     It knows most of the devices that take part, and some of their conversations or MACs. And of all that any of the
-    sites knows, it misses at most half as much as the next best.
+    sites knows, it misses at most half as much as the next best, and clearly less.
     """
     known = {name: _known(records, habits) for name, habits in sites.items()}
     signs = set().union(*(own for own, _ in known.values()))
-    ranking = sorted((len(signs - own), name) for name, (own, fits) in known.items() if fits)
+    ranking = sorted((sum(map(_weight, signs - own)), name) for name, (own, fits) in known.items() if fits)
     if not ranking:
         return None
     (missed, best), *others = ranking
-    return best if not others or (missed < others[0][0] and 2 * missed <= others[0][0]) else None
+    return best if not others or max(2 * missed, missed + _MARGIN) <= others[0][0] else None
+
+
+def _weight(sign: tuple[str, ...]) -> int:
+    return _MARGIN if sign[0] == "mac" else 1
 
 
 def _known(records: Records, habits: Habits) -> tuple[set[tuple[str, ...]], bool]:
@@ -32,13 +39,16 @@ def _known(records: Records, habits: Habits) -> tuple[set[tuple[str, ...]], bool
     flows, claims = traffic.flows, traffic.claims
     # Forged sources complete no connection, and their flood must not hide whose network it is.
     talks = flows.filter(pl.col("is_established") | pl.col("client").is_in(habits.devices.implode()))
-    taking_part = SiteTraffic(
-        talks, traffic.commands, traffic.tunnels, claims.filter(pl.col("via") != "frame"), claims, traffic.names
-    )
+    claimants = claims.filter(pl.col("via") != "frame").unique("mac", keep="first")
+    taking_part = SiteTraffic(talks, traffic.commands, traffic.tunnels, claimants, claims, traffic.names)
     devices = speakers(taking_part)["device"].unique()
     own = devices.filter(devices.is_in(habits.devices.implode()))
     conversations = flows.join(habits["conversations"], CONVERSATION, "semi").select(CONVERSATION).unique()
     pairs = claims["mac", "ip"].unique().join(habits["macs"], "ip", "semi")
     macs = pairs.join(habits["macs"], ["mac", "ip"], "semi")
     fits = 2 * len(own) >= len(devices) and 2 * macs.height >= pairs.height and conversations.height + macs.height > 0
-    return {*((device,) for device in own), *conversations.iter_rows(), *macs.iter_rows()}, fits
+    return {
+        *((device,) for device in own),
+        *conversations.iter_rows(),
+        *(("mac", *pair) for pair in macs.iter_rows()),
+    }, fits

@@ -9,6 +9,7 @@ import polars as pl
 
 from fedids.errors import FedidsError
 from fedids.traffic.addresses import Networks, are_within, pack
+from fedids.traffic.flows import is_established
 from fedids.traffic.records import Records
 
 LOCAL, MULTICAST, INTERNET = "local", "multicast", "internet"
@@ -17,7 +18,7 @@ PRIVATE = ("10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16", "fc
 """Local, unless the user says which networks are."""
 _ON_LINK = ("127.0.0.0/8", "169.254.0.0/16", "::1/128", "fe80::/10")
 _NO_HOST = ("0.0.0.0/8", "224.0.0.0/3", "::/128", "ff00::/8")
-_MOST_INFERRED = 256
+_MOST_INFERRED, _SERVED_PACKETS = 256, 20
 _ZONES = pl.Series([INTERNET, LOCAL, MULTICAST])
 
 
@@ -50,11 +51,11 @@ def parse_networks(texts: Iterable[str]) -> tuple[str, ...]:
         raise FedidsError(f"Give a local network in a form such as 192.0.2.0/24: {error}.") from error
 
 
-def infer_networks(records: Records, known: Iterable[str]) -> list[str]:
+def infer_networks(records: Records, known: Iterable[str], is_industrial: pl.Expr) -> list[str]:
     """The subnets, beyond the known ones, that this traffic shows to be local.
 
-    They are those whose hosts use ARP, send to a group, or answer each other. Where most connections still have no
-    local end, so is the subnet that opens the most.
+    They are those whose hosts use ARP, send to a group, answer each other, or keep serving an industrial protocol.
+    Where most connections still have no local end, so is the subnet that opens the most.
     """
     flows = records.flows.group_by("src_ip", "dst_ip").agg(answered=(pl.col("dst_packets") > 0).sum())
     flows = flows.with_columns(src=zones(flows["src_ip"], known), dst=zones(flows["dst_ip"], known))
@@ -62,9 +63,11 @@ def infer_networks(records: Records, known: Iterable[str]) -> list[str]:
     strangers = strangers.filter(pl.col("dst") != LOCAL).with_columns(
         pl.col("src_ip", "dst_ip").map_elements(subnet_of, pl.String)
     )
-    on_link = records.claims.filter(pl.col("via") != "frame")["ip"].unique()
+    served = records.flows.filter(is_industrial, is_established(), protocol="tcp")
+    plcs = served.filter(pl.sum("dst_packets").over("dst_ip") >= _SERVED_PACKETS)["dst_ip"]
+    inside = pl.concat([records.claims.filter(pl.col("via") != "frame")["ip"], plcs]).unique()
     found = {
-        *map(subnet_of, on_link.filter(zones(on_link, known) == INTERNET)),
+        *map(subnet_of, inside.filter(zones(inside, known) == INTERNET)),
         *strangers.filter((pl.col("dst") == MULTICAST) | (pl.col("src_ip") == pl.col("dst_ip")))["src_ip"],
     }
     unexplained = strangers.filter(~pl.col("src_ip").is_in(found), ~pl.col("dst_ip").is_in(found))

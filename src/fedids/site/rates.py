@@ -67,12 +67,22 @@ def _arp(traffic: SiteTraffic) -> pl.DataFrame:
     return traffic.claims.filter(is_unasked).with_columns(key="mac", amount=1)
 
 
+def _replies(traffic: SiteTraffic) -> pl.DataFrame:
+    """The ARP replies that a host gets, less its requests."""
+    is_reply = pl.col("via") == "arp-reply"
+    arp = traffic.claims.filter(is_reply | (pl.col("via") == "arp-request"), pl.col("ip") != pl.col("peer"))
+    return arp.filter(~pl.col("ip").str.contains(":")).with_columns(
+        key=pl.when(is_reply).then("peer").otherwise("ip"), amount=pl.when(is_reply).then(1).otherwise(-1)
+    )
+
+
 MEASURES = {
     "connections": Measure(600, 100, _connections),
     "packets": Measure(600, 3000, _packets),
     "bytes": Measure(3600, 10e6, _bytes),
     "writes": Measure(600, 600, _orders),
     "arp": Measure(60, 200, _arp),
+    "replies": Measure(60, 200, _replies),
 }
 
 
@@ -95,7 +105,8 @@ class Totals:
         )
         latest = rows["key", "window", "total"].sort("window", maintain_order=True).unique("key", keep="last")
         for key, window, total in latest.iter_rows():
-            carried[key] = max(carried.get(key, (window, total)), (window, total))
+            if key not in carried or carried[key][0] <= window:
+                carried[key] = window, total
         if len(carried) > _MOST_KEYS:  # as in a flood from forged addresses, whose totals are the smallest
             self.carried[name] = dict(sorted(carried.items(), key=lambda item: item[1])[-_MOST_KEYS // 10 :])
         return rows

@@ -28,10 +28,11 @@ COMMAND_COLUMNS = pl.Schema(
 )
 """A row for each request of an industrial protocol. `function` is that protocol's own number."""
 
-CLAIM_COLUMNS = pl.Schema({"time": pl.Float64, "mac": pl.String, "ip": pl.String, "via": pl.String, "peer": pl.String})
+CLAIM_COLUMNS = pl.Schema({"time": pl.Float64} | dict.fromkeys(("mac", "ip", "via", "peer", "named"), pl.String))
 """`mac` says that `ip` is its own, `via` an "arp-request", an "arp-reply", a "dhcp" lease or the "frame" of a packet.
 
-`peer` is the address that was asked for, told or sent to.
+`peer` is the address that was asked for, told or sent to. A reply that gives the address to another MAC than its
+sender's has that as `named`.
 """
 
 NAME_COLUMNS = pl.Schema({"time": pl.Float64, "ip": pl.String, "name": pl.String, "via": pl.String})

@@ -1,6 +1,22 @@
 import numpy as np
 import pytest
-from plant import CLOUD, DAY, LOCK, OUTSIDER, PC, WEB, alerts, flows, later, names, outcome, routine
+from plant import (
+    CLOUD,
+    DAY,
+    HMI,
+    LOCK,
+    OUTSIDER,
+    PC,
+    WEB,
+    alerts,
+    flows,
+    later,
+    learned,
+    names,
+    outcome,
+    reports,
+    routine,
+)
 
 from fedids.detection.detectors.beacon import period_of
 
@@ -31,3 +47,11 @@ def test_a_device_that_left_its_cloud_for_another_address_at_the_same_pace_has_o
     others = routine(DAY, hours=2, without=[LOCK])
     assert CLOUD not in others.flows["dst_ip"]
     assert {alert.kind for alert in alerts(others, later(flows(calls(period_s, 0), LOCK, OUTSIDER, 8883)))} == kinds
+
+
+@pytest.mark.parametrize(("device", "kinds"), [(HMI, {"beacon"}), (PC, set())])
+def test_a_few_slow_calls_are_a_beacon_from_an_industrial_device_and_a_change_from_a_pc(device, kinds):
+    site = learned(routine(), flows(10, HMI, WEB, 443))
+    made = reports(routine(DAY, hours=5), later(flows(calls(1200, 0.1, 13), device, OUTSIDER, 443)), site=site)
+    assert {incident.kind for report in made for incident in report.incidents} == kinds
+    assert [change.kind for report in made for change in report.changes] == ["beacon"] * (not kinds)

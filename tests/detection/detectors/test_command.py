@@ -30,7 +30,8 @@ def test_a_site_learned_from_headers_takes_its_masters_commands_for_changes():
     site = learned(replace(routine(), commands=routine().commands.clear()))
     incidents, changes = outcome(site=site)
     assert (incidents, set(changes)) == ([], {("command", HMI)})
-    assert outcome(commands(100, HMI, PLCS[0], 21), site=site)[0] == [("command", HMI)]
+    for function in (8, 21):
+        assert outcome(commands(100, HMI, PLCS[0], function), site=site)[0] == [("command", HMI)]
 
 
 def test_the_fleet_excuses_a_common_diagnostic():

@@ -1,7 +1,22 @@
 from dataclasses import replace
 
 import numpy as np
-from plant import CLOUD, HMI, HOUR, LOCK, MIDSTREAM, OUTSIDER, PLCS, REFUSED, commands, flows, learned, outcome, routine
+from plant import (
+    CLOUD,
+    HMI,
+    HOUR,
+    LOCK,
+    MIDSTREAM,
+    OUTSIDER,
+    PLCS,
+    REFUSED,
+    STRANGER,
+    commands,
+    flows,
+    learned,
+    outcome,
+    routine,
+)
 
 
 def test_an_upload_far_beyond_the_habit_is_an_incident_and_a_learned_backup_is_not():
@@ -27,3 +42,14 @@ def test_a_flood_of_writes_or_packets_on_one_connection_of_the_master():
 
 def test_a_syn_a_second_from_outside_names_its_source():
     assert outcome(flows(np.arange(500, 900), OUTSIDER, LOCK, 8883, **REFUSED))[0] == [("rate", OUTSIDER)]
+
+
+def test_a_visitor_may_not_carry_off_a_plants_data():
+    assert outcome(flows(500, STRANGER, OUTSIDER, 443, src_ip_bytes=900_000_000))[0] == [("upload", STRANGER)]
+
+
+def test_a_minutes_history_is_not_held_against_ten():
+    def busy(minutes):
+        return flows(np.arange(0, 60 * minutes, 1), LOCK, CLOUD, 8883)
+
+    assert outcome(busy(30), site=learned(routine(hours=1 / 60), busy(1)))[0].count(("rate", LOCK)) == 0

@@ -1,4 +1,5 @@
-from plant import DAY, HMI, HOUR, LOCK, PC, PLCS, T0, reports, routine
+import numpy as np
+from plant import DAY, HMI, HOUR, LOCK, PC, PLCS, T0, UNANSWERED, flows, reports, routine
 
 
 def made_of(*parts):
@@ -28,3 +29,9 @@ def test_a_device_that_was_never_heard_is_a_change():
 
 def test_an_hour_does_not_show_that_an_office_device_is_always_on():
     assert made_of(routine(DAY), routine(DAY + HOUR, without=[PC, LOCK]))[0] == []
+
+
+def test_most_plcs_dying_is_no_deaf_sensor_while_their_master_is_heard_calling_them():
+    calls = [flows(DAY + HOUR + np.arange(0, HOUR, 30), HMI, plc, 502, **UNANSWERED) for plc in PLCS]
+    opened, _ = made_of(routine(DAY), routine(DAY + HOUR, without=PLCS), *calls)
+    assert {incident.host for incident in opened if incident.kind == "silence"} == set(PLCS)

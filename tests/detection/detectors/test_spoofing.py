@@ -1,6 +1,22 @@
 import numpy as np
 import pytest
-from plant import DAY, GATEWAY, LOCK, PC, PLCS, STRANGER, alerts, claims, flows, later, mac, outcome, routine
+from plant import (
+    DAY,
+    GATEWAY,
+    HMI,
+    LOCK,
+    PC,
+    PLCS,
+    STRANGER,
+    alerts,
+    claims,
+    flows,
+    later,
+    learned,
+    mac,
+    outcome,
+    routine,
+)
 
 
 @pytest.mark.parametrize("victim", [PLCS[0], GATEWAY, LOCK])
@@ -43,3 +59,23 @@ def test_an_arp_flood_names_its_sender_and_not_who_answers():
     burst = 120 + np.arange(600) / 10
     flood = claims(burst, mac(PC), PC, "arp-request", LOCK), claims(burst, mac(LOCK), LOCK, "arp-reply", PC)
     assert outcome(*flood)[0] == [("arp-flood", PC)]
+
+
+def test_a_host_that_once_sent_from_a_virtual_machines_address_may_not_poison():
+    site = learned(routine(), claims(5, mac(HMI), "192.168.56.1", "frame"))
+    assert outcome(claims(100, mac(HMI), "192.168.56.2", "frame"), site=site)[0] == []
+    assert outcome(claims(100, mac(HMI), GATEWAY, peer=PC), site=site)[0] == [("spoofing", HMI)]
+
+
+def test_a_reply_for_a_third_mac_names_its_sender_unless_it_is_true():
+    assert outcome(claims(100, mac(PC), GATEWAY, named="02:de:ad:be:ef:00"))[0] == [("spoofing", PC)]
+    assert outcome(claims(100, mac(PC), GATEWAY, named=mac(GATEWAY))) == ([], [])
+
+
+def test_a_lease_of_the_gateways_address_is_a_forgery():
+    assert outcome(claims(100, mac(PC), GATEWAY, "dhcp"), claims(101, mac(PC), GATEWAY))[0] == [("spoofing", PC)]
+
+
+def test_a_flood_of_replies_is_one_incident_whatever_addresses_it_makes_up():
+    burst = [claims(120 + n / 100, mac(PC), f"10.0.{1 + n // 250}.{n % 250}", peer=PLCS[0]) for n in range(900)]
+    assert outcome(*burst)[0] == [("arp-flood", PC)]

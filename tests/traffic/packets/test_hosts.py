@@ -29,9 +29,10 @@ def test_arp_claims_are_those_of_the_frames_sender():
         arp(1, CLIENT, SERVER)[:-1],
     ]
     assert told(frames, "claims") == [
-        (MAC, CLIENT, "arp-request", SERVER),
-        (OTHER_MAC, CLIENT, "arp-request", SERVER),
-        (OTHER_MAC, SERVER, "arp-reply", CLIENT),
+        (MAC, CLIENT, "arp-request", SERVER, None),
+        (OTHER_MAC, CLIENT, "arp-request", SERVER, None),
+        (OTHER_MAC, SERVER, "arp-reply", CLIENT, None),
+        (MAC, SERVER, "arp-reply", CLIENT, OTHER_MAC),
     ]
 
 
@@ -45,7 +46,9 @@ def test_a_neighbour_advertisement_is_a_reply():
         body = b"\x88" + bytes(7) + ip_address("2001:db8::1").packed + b"\2\1" + mac(named)
         return frame(ip("fe80::1", "fe80::2", 58, body))
 
-    assert told(map(advertisement, (MAC, OTHER_MAC)), "claims") == [(MAC, "2001:db8::1", "arp-reply", "fe80::2")]
+    assert told(map(advertisement, (MAC, OTHER_MAC)), "claims") == [
+        (MAC, "2001:db8::1", "arp-reply", "fe80::2", named) for named in (None, OTHER_MAC)
+    ]
 
 
 @pytest.mark.parametrize("batch", [1, 100])
@@ -54,7 +57,7 @@ def test_each_sender_claims_its_address_once_an_epoch_minute(batch):
     timed = [(0, frame(udp())), (1, frame(udp())), (2, frame(udp(), sender=OTHER_MAC)), (minute, frame(udp()))]
     found, _ = records([*timed, (minute, frame(udp(src="0.0.0.0")))], batch=batch)
     expected = [(0, MAC), (2, OTHER_MAC), (minute, MAC)]
-    assert found.claims.rows() == [(T0 + time, sender, CLIENT, "frame", SERVER) for time, sender in expected]
+    assert found.claims.rows() == [(T0 + time, sender, CLIENT, "frame", SERVER, None) for time, sender in expected]
 
 
 @pytest.mark.parametrize(
@@ -84,7 +87,7 @@ def dhcp(kind, *, leased="0.0.0.0", **options):
 def test_a_dhcp_ack_binds_the_clients_mac_and_name_to_its_address():
     old = ip_address("10.0.0.9").packed
     frames = [dhcp(3, name=b"hmi\xff\0", requested=old), dhcp(2, leased="192.0.2.9"), dhcp(5, leased=CLIENT), dhcp(5)]
-    assert told(frames, "claims", batch=1) == [(MAC, CLIENT, "dhcp", "255.255.255.255")]
+    assert told(frames, "claims", batch=1) == [(MAC, CLIENT, "dhcp", "255.255.255.255", None)]
     assert told(frames, "names", batch=1) == [(CLIENT, "hmi\ufffd", "dhcp")]
 
 

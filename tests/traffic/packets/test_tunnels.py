@@ -86,7 +86,7 @@ def test_ip_is_found_behind_tags_and_labels(name):
 def test_arp_is_read_inside_a_mirror_on_ipv6():
     mirrored = gre(0x88BE, arp(1, CLIENT, SERVER), ends=("2001:db8::a", "2001:db8::b"))
     found, _ = records([(0, outside(mirrored))])
-    assert found.claims.rows() == [(T0, MAC, CLIENT, "arp-request", SERVER)]
+    assert found.claims.rows() == [(T0, MAC, CLIENT, "arp-request", SERVER, None)]
     assert found.tunnels["src_ip"].to_list() == ["2001:db8::a"]
     assert found.flows.is_empty()
 

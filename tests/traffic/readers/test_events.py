@@ -158,7 +158,7 @@ def test_a_lease_is_a_claim_and_a_name_once_it_is_granted(read, source):
     ]
     events = (event("dhcp", {"dhcp_type": kind, "client_mac": MAC, **more}, back=True) for kind, more in messages)
     records = read({"tsv": tsv("dhcp", leases), "json": as_json("dhcp", leases), "eve": "".join(events)}[source])
-    assert records.claims.rows() == [(T0, MAC, DEVICE, "dhcp", SERVER)]
+    assert records.claims.rows() == [(T0, MAC, DEVICE, "dhcp", SERVER, None)]
     assert records.names.rows() == [(T0, DEVICE, "press-4", "dhcp")]
 
 

@@ -24,7 +24,7 @@ def find(observed: Observed) -> pl.DataFrame:
     """Programming is never a change. Any other command is one if the client sends it to other devices.
 
     So is a read from a client that speaks the protocol already, a known device's step of a session, a look round by
-    broadcast, and whatever is sent in a conversation that was learned from its headers alone.
+    broadcast, and anything short of control in a conversation that was learned from its headers alone.
     """
     learned, commands = observed.habits["commands"], observed.traffic.commands
     commands = commands.filter(~has_row(commands, learned, "client", "server", "protocol", "function", "operation"))
@@ -42,7 +42,7 @@ def find(observed: Observed) -> pl.DataFrame:
         & has_row(commands, _SESSION_STEPS, "protocol", "function")
         & observed.is_device("client"),
         (pl.col("server_zone") == MULTICAST) & operation.is_in(["read", "diagnostic", "other"]),
-        ~speaks_it & has_row(commands, talks, "client", "server", "protocol"),
+        ~speaks_it & has_row(commands, talks, "client", "server", "protocol") & (operation != "control"),
     )
     return command_findings(
         commands, "command", end="end", function="function", is_change=is_harmless & (operation != "program")

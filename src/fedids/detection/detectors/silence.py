@@ -9,6 +9,7 @@ from fedids.detection.detectors.observed import Observed
 from fedids.detection.findings import Finding, as_frame
 from fedids.site.habits import MINUTE_S
 from fedids.site.learning import speakers
+from fedids.site.networks import LOCAL
 
 _MISSED_SLOTS, _SHORTEST_MINUTES = 3, 5
 _TRUSTED_HOURS = 20
@@ -16,11 +17,15 @@ _TRUSTED_HOURS = 20
 
 
 class Heard(NamedTuple):
-    """A device is accounted for `until` so many minutes. It has no `time` if it was not heard since the start."""
+    """A device is accounted for `until` so many minutes. It has no `time` if it was not heard since the start.
+
+    It `is_called` if the sensor has since heard a client try in vain to connect to it.
+    """
 
     until: float
     address: str
     time: float | None = None
+    is_called: bool = False
 
 
 @dataclass
@@ -38,15 +43,19 @@ class Silence:
         if not self.minutes:
             self.heard = {device: Heard(1, observed.habits.address_of.get(device, device)) for device in steady}
         minute = (pl.col("time") // MINUTE_S).cast(pl.Int64)
+        calls = observed.traffic.flows.filter(src_flags="S", dst_packets=0, server_zone=LOCAL)
         spoken = (
-            speakers(observed.traffic)
+            pl.concat([speakers(observed.traffic), calls.select("time", device="server")], how="diagonal")
             .group_by(minute.alias("minute"), "device")
-            .agg(pl.max("ip", "time", "duration_s"))
+            .agg(pl.max("ip", "duration_s"), pl.col("time").filter(pl.col("ip").is_not_null()).max())
         )
-        for minute, device, ip, time, duration_s in spoken.sort("minute", "device").iter_rows():
+        for minute, device, ip, duration_s, time in spoken.sort("minute", "device").iter_rows():
             if minute > self.minute:
                 found += self._begin(minute, observed)
-            if device in steady:
+            if ip is None:
+                if (heard := self.heard.get(device)) and heard.until < self.minutes:
+                    self.heard[device] = heard._replace(is_called=True)
+            elif device in steady:
                 # A log has one row for a long connection, however much more of it is to come.
                 until = self.minutes + (duration_s / MINUTE_S if duration_s > MINUTE_S else 0)
                 self.heard[device] = Heard(max(until, self.heard.get(device, (0,))[0]), ip, time)
@@ -86,8 +95,9 @@ class Silence:
         return found
 
     def _silent(self, device: str, late: dict[str, float], now: float, observed: Observed) -> Finding:
-        _, ip, time = self.heard.pop(device)
-        detail = "deaf" if len(late) > 1 and _most_are_over(0.5, late) else "absent" if time is None else ""
+        _, ip, time, is_called = self.heard.pop(device)
+        is_deaf = len(late) > 1 and _most_are_over(0.5, late) and not is_called
+        detail = "deaf" if is_deaf else "absent" if time is None else ""
         is_trusted = observed.habits.hours >= _TRUSTED_HOURS or device in observed.roles.industrial
         evidence = {
             "detail": detail,

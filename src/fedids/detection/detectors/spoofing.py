@@ -38,11 +38,14 @@ class Spoofing:
 
     def _forger(self, observed: Observed, time: float, mac: str, ip: str, via: str, is_learned: bool) -> str | None:
         """The claimant's own address, or else its MAC, if the claim is a forgery. Any other claim is noted."""
-        roles, is_on_link = observed.roles, via != "frame"
-        if via == "dhcp":
-            remember(self.leased, ip, mac)
+        habits, roles, is_on_link = observed.habits, observed.roles, via != "frame"
         holder, heard = self.holders.get(ip, (roles.owners.get(ip), -math.inf))
-        if mac in observed.habits.routers and not (is_learned and is_on_link):
+        is_in_use = time - heard < _IN_USE_S
+        # No honest server leases a fixed address that is in use.
+        if via == "dhcp" and not (is_in_use and ip in roles.fixed_addresses and holder not in habits.dhcp_clients):
+            remember(self.leased, ip, mac)
+        may_speak_for_others = habits.gateways if is_on_link and ip in roles.on_link else habits.routers
+        if mac in may_speak_for_others and not (is_learned and is_on_link):
             return None
         if holder not in (None, mac) and (self.leased[ip] != mac if ip in self.leased else not is_learned):
             own = self.own.get(mac) or roles.addresses.get(mac)
@@ -50,7 +53,7 @@ class Spoofing:
             if not is_on_link:
                 # A frame from beyond a router bears the router's MAC, and that router may be new.
                 return own if ip in roles.on_link or ip in self.holders else None
-            if own or ip in roles.fixed_addresses or time - heard < _IN_USE_S:
+            if own or ip in roles.fixed_addresses or is_in_use:
                 return own or mac
         if is_on_link or ip in self.holders or ip in roles.on_link:
             remember(self.holders, ip, (mac, time))

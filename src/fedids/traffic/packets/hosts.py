@@ -60,14 +60,13 @@ class Hosts:
 
 
 def _arp(decoded: Decoded) -> pl.DataFrame | None:
-    """A reply that names another MAC than its sender's is how a poisoner restores its victims' tables, and no claim."""
-    arp = decoded.arp
-    macs, messages = _mac_octets(arp["mac"]), runs(decoded.data, arp["at"], ARP_BYTES)
-    is_own_reply = (messages[:, 7] == _ARP_REPLY) & (messages[:, 8:14] == macs).all(axis=1)
-    keep = (messages[:, 2:7] == _IPV4_OVER_ETHERNET).all(axis=1) & (is_own_reply | (messages[:, 7] == _ARP_REQUEST))
-    ips, peers = pack_ipv4(messages[keep, 14:18]), pack_ipv4(messages[keep, 24:28])
-    via = np.where(is_own_reply[keep], "arp-reply", "arp-request")
-    return _claims(arp["time"][keep], macs[keep], ips, via, peers)
+    messages = runs(decoded.data, decoded.arp["at"], ARP_BYTES)
+    keep = (messages[:, 2:7] == _IPV4_OVER_ETHERNET).all(axis=1) & np.isin(messages[:, 7], (_ARP_REQUEST, _ARP_REPLY))
+    arp, messages = decoded.arp[keep], messages[keep]
+    macs, is_reply = _mac_octets(arp["mac"]), messages[:, 7] == _ARP_REPLY
+    ips, peers = pack_ipv4(messages[:, 14:18]), pack_ipv4(messages[:, 24:28])
+    via, named = np.where(is_reply, "arp-reply", "arp-request"), np.where(is_reply[:, None], messages[:, 8:14], macs)
+    return _claims(arp["time"], macs, ips, via, peers, named)
 
 
 def _advertisements(decoded: Decoded) -> pl.DataFrame | None:
@@ -78,9 +77,8 @@ def _advertisements(decoded: Decoded) -> pl.DataFrame | None:
     rows = rows[(packets["src"]["port"][rows] == _ADVERTISEMENT) & is_whole]
     at, macs = decoded.transport[rows], _mac_octets(decoded.mac[rows])
     names_mac = (at + 32 <= decoded.captured_end[rows]) & (u16(data, at + 24) == _TARGET_MAC_OPTION)
-    keep = ~names_mac | (runs(data, at + 26, 6) == macs).all(axis=1)
-    sent = packets.take(rows[keep])
-    return _claims(sent["time"], macs[keep], runs(data, at[keep] + 8, 16), "arp-reply", sent["dst"]["ip"])
+    sent, named = packets.take(rows), np.where(names_mac[:, None], runs(data, at + 26, 6), macs)
+    return _claims(sent["time"], macs, runs(data, at + 8, 16), "arp-reply", sent["dst"]["ip"], named)
 
 
 def _leases(decoded: Decoded, bindings: list[Binding]) -> pl.DataFrame | None:
@@ -110,15 +108,18 @@ def _octets(values: list[bytes], length: int) -> Octets:
     return np.frombuffer(b"".join(values), np.uint8).reshape(-1, length)
 
 
-def _claims(times: Times, macs: Octets, ips: Octets, via: str | NDArray[np.str_], peers: Octets) -> pl.DataFrame | None:
+def _claims(
+    times: Times, macs: Octets, ips: Octets, via: str | NDArray[np.str_], peers: Octets, named: Octets | None = None
+) -> pl.DataFrame | None:
     """Nothing is claimed by a host that has no address yet, or on a link without MACs."""
     keep = macs.any(axis=1) & ips.any(axis=1) & (ips != _NO_IPV4).any(axis=1)
     if not keep.any():
         return None
     vias = np.broadcast_to(via, len(keep))[keep].tolist()
-    return pl.DataFrame(
-        [times[keep], spell_macs(macs[keep]), spell(ips[keep]), vias, spell(peers[keep])], CLAIM_COLUMNS, orient="col"
-    )
+    senders = spell_macs(macs[keep])
+    others = senders if named is None else spell_macs(named[keep])
+    columns = [times[keep], senders, spell(ips[keep]), vias, spell(peers[keep]), others.set(others == senders, None)]
+    return pl.DataFrame(columns, CLAIM_COLUMNS, orient="col")
 
 
 def _names(times: Times, ips: Octets, names: list[bytes], via: str) -> pl.DataFrame | None:

@@ -23,7 +23,9 @@ def _leases(rows: pl.DataFrame) -> Records:
     """Of rows with a `time`, a `mac`, the `ip` that it was given by `peer`, and the `name` that it gave."""
     rows = _addressed(rows).with_columns(pl.col("mac").str.to_lowercase())
     claims = rows.filter(pl.col("mac").str.contains(r"^([0-9a-f]{2}:){5}[0-9a-f]{2}$"))
-    claims = claims.with_columns(by_spelling(claims["peer"], respell).fill_null(_NO_ADDRESS[0]), via=pl.lit("dhcp"))
+    claims = claims.with_columns(
+        by_spelling(claims["peer"], respell).fill_null(_NO_ADDRESS[0]), via=pl.lit("dhcp"), named=None
+    )
     return Records(claims=claims[CLAIM_COLUMNS.names()].cast(CLAIM_COLUMNS), names=_names(rows, "dhcp"))
 
 
