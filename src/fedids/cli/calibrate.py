@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from fedids.cli import options
-from fedids.cli.console import stdout
+from fedids.cli.terminal import stdout
 from fedids.text import printable
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fedids.cli.console import stderr
+from fedids.cli.terminal import stderr
 from fedids.text import to_csv
 
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from fedids.cli import options
-from fedids.cli.console import print_table, progress_bar, stdout
 from fedids.cli.summary import print_audit
+from fedids.cli.terminal import print_table, progress_bar, stdout
 from fedids.errors import FedidsError, needs_extra
 from fedids.text import printable
 

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from fedids import api
 from fedids.cli import options
-from fedids.cli.console import print_table, stdout
+from fedids.cli.terminal import print_table, stdout
 
 _MOST_ROWS = 50
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from fedids.cli.console import progress_bar, stdout
+from fedids.cli.terminal import progress_bar, stdout
 from fedids.text import printable
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="List and download the known data sets.")

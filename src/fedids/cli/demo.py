@@ -8,8 +8,8 @@ from typing import Annotated
 from typer import Option
 
 from fedids import api
-from fedids.cli.console import progress_bar, stdout
 from fedids.cli.detect import print_incidents
+from fedids.cli.terminal import progress_bar, stdout
 from fedids.errors import needs_extra
 from fedids.text import printable
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Option
 
 from fedids.cli import options
-from fedids.cli.console import print_table, stderr, stdout
+from fedids.cli.terminal import print_table, stderr, stdout
 from fedids.errors import FedidsError
 from fedids.text import percent, printable, to_csv
 

@@ -12,8 +12,8 @@ from typer import Argument, Option, Typer
 
 from fedids.api import Run
 from fedids.cli import options
-from fedids.cli.console import print_table, progress_bar, stderr, stdout
 from fedids.cli.summary import print_run
+from fedids.cli.terminal import print_table, progress_bar, stderr, stdout
 from fedids.errors import FedidsError, needs_extra
 from fedids.files import sole_writer
 from fedids.options import RunOptions

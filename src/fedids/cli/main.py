@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from fedids.cli import calibrate, commands, compare, contracts, data, demo, detect, evaluate, fleet, flows, site, train
-from fedids.cli.console import stderr
+from fedids.cli.terminal import stderr
 from fedids.errors import FedidsError
 from fedids.text import printable
 

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from fedids import api
 from fedids.cli import options
-from fedids.cli.console import stdout
+from fedids.cli.terminal import stdout
 from fedids.text import printable, some
 
 Site = Annotated[Path, Argument(metavar="SITE", help="A site file, a kit, or a run's folder with one site.")]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fedids.api import Run
-from fedids.cli.console import print_table, stdout
+from fedids.cli.terminal import print_table, stdout
 from fedids.report.audit.checks import cautions
 from fedids.report.budget import budget_problems
 from fedids.text import percent, printable, some

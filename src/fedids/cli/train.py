@@ -7,8 +7,8 @@ from typer import Option
 
 from fedids import api
 from fedids.cli import options
-from fedids.cli.console import progress_bar
 from fedids.cli.summary import print_run
+from fedids.cli.terminal import progress_bar
 
 
 @options.takes_run_options()
