@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 .PHONY: demo test drills lint bench
 
-demo: .venv/mlp
+demo: .venv/mlp,console
 	$(BIN)/fedids demo
 
 test: .venv/dev
@@ -20,8 +20,8 @@ lint: .venv/dev
 
 bench: .venv/bench
 
-# .venv/EXTRA marks that the package is installed with that extra.
-.venv/mlp .venv/dev .venv/bench: .venv/%: pyproject.toml constraints.txt
+# .venv/EXTRAS marks that the package is installed with those extras.
+.venv/mlp,console .venv/dev .venv/bench: .venv/%: pyproject.toml constraints.txt
 	test -d .venv || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[$*]"
 	touch $@

@@ -22,12 +22,13 @@ def _inert(value: Any) -> Any:
     return printable(value) if type(value) is str else value
 
 
-_TEMPLATES = Environment(
-    loader=PackageLoader("fedids.report"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    finalize=_inert,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_TEMPLATES.filters |= {"percent": percent, "whole": "{:,.0f}".format, "amount": "{:,.6g}".format}
+TEMPLATE_OPTIONS: dict[str, Any] = {
+    "autoescape": True,
+    "undefined": StrictUndefined,
+    "finalize": _inert,
+    "trim_blocks": True,
+    "lstrip_blocks": True,
+}
+FILTERS: dict[str, Any] = {"percent": percent, "whole": "{:,.0f}".format, "amount": "{:,.6g}".format}
+_TEMPLATES = Environment(loader=PackageLoader("fedids.report"), **TEMPLATE_OPTIONS)
+_TEMPLATES.filters |= FILTERS
