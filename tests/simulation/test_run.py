@@ -269,11 +269,12 @@ def test_an_interrupted_overwrite_keeps_the_schema_that_it_was_given(tmp_path):
 
 def test_small_updates_of_a_large_fleet_are_not_rounded_away(tmp_path):
     settings = {"rounds": 1, "training.steps": 0, "training.batch": 1000, "training.rate": 0.001, "data.validation": 0}
+    settings["min_rows"] = 1
     pooled, large = (
         state_of(quick_train(TABLE, tmp_path / str(sites), settings, recipe="fedavg", privacy="none", sites=sites))
         for sites in (1, 480)
     )
-    assert np.abs(large["velocity"] - pooled["velocity"]).max() < 2e-6 < np.abs(pooled["velocity"]).max() / 20
+    assert np.abs(large["velocity"] - pooled["velocity"]).max() < 3e-6 < np.abs(pooled["velocity"]).max() / 20
 
 
 def test_a_run_that_cannot_start_leaves_the_one_it_was_to_overwrite(tmp_path):

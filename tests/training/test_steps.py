@@ -16,6 +16,7 @@ from fedids.models.family import Round
 from fedids.simulation.partition import load_partition
 from fedids.training.loop import schedule_of
 from fedids.training.plan import Plan, Setup
+from fedids.training.steps.novelty import NoveltyStep
 
 # A round is linear in a site's rows only if it is one step on all of them.
 ONE_STEP = {
@@ -77,7 +78,7 @@ def as_bytes(arrays):
 
 def test_the_runs_take_every_kind_of_step(runs):
     taken = {type(own.steps[number]) for _, own, _, turns in runs.values() for number, _, shares in turns if shares}
-    assert taken == {kind for kind in kinds(Step) if kind.__module__.startswith("fedids")} - {Round}
+    assert taken == {kind for kind in kinds(Step) if kind.__module__.startswith("fedids")} - {Round, NoveltyStep}
 
 
 def test_shares_keep_within_the_layout(run):
@@ -122,7 +123,7 @@ def test_a_step_changes_nothing_and_needs_nothing_that_is_not_sent(run):
     theirs, schedule, sites, turns = run
     for number, state, shares in turns:
         before = as_bytes(state.arrays)
-        sent = State({name: array for name, array in state.arrays.items() if name not in schedule.unsent})
+        sent = schedule.sent(number, state)
         first, second = (theirs.contribute(number, given, "site", sites[0]) for given in (state, sent))
         assert as_bytes(first) == as_bytes(second)
         first, second = (schedule.advance(number, state, *shares).arrays for _ in range(2))

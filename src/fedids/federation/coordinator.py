@@ -160,8 +160,8 @@ class Coordinator:
         @cache
         def task(first: int) -> bytes:
             if self._schedule.privacy != "paillier":
-                needed = {name: array for name, array in arrays.items() if name not in self._schedule.unsent}
-                return Task(plan=plan, state=pack_arrays(needed)).pack()
+                sent = self._schedule.sent(len(snapshot.records), snapshot.state)
+                return Task(plan=plan, state=pack_arrays(sent.arrays)).pack()
             sealed = [bytes(arrays.get(f"sealed.{number}", b"")) for number in range(first, len(snapshot.records))]
             return Task(plan=plan, first=first, sealed=sealed).pack()
 

@@ -1,6 +1,6 @@
 """What a step is, the state that steps advance, and the schedule that lists them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
@@ -37,6 +37,13 @@ class State:
         new = {prefix + name: array for section in sections for name, array in vars(section).items()}
         return State({**self.arrays, **new})
 
+    def only(self, *sections: type, prefix: str = "") -> "State":
+        """Those of the sections that have been written, and nothing else."""
+        return State().updated(*filter(None, (self.get(section, prefix) for section in sections)), prefix=prefix)
+
+    def __or__(self, other: "State") -> "State":
+        return State({**self.arrays, **other.arrays})
+
 
 class Step(Protocol):
     """One question to every site, and what follows from the total. No method keeps or changes anything.
@@ -53,6 +60,10 @@ class Step(Protocol):
     def layout(self) -> Layout:
         """The arrays to be summed. They follow from the plan alone, so that a blind coordinator knows them."""
 
+    def sent(self, state: State) -> State:
+        """What a site is sent. From this it must contribute exactly what it would from the whole state."""
+        return State()
+
     def contribute(self, state: State, site: SiteData, seed: int) -> Arrays | None:
         """A site's share of the total, or None if it has nothing to add."""
 
@@ -62,7 +73,7 @@ class Step(Protocol):
 
 @dataclass(frozen=True)
 class Schedule:
-    """All that the protocol knows of a run. Sites work it out from `plan`, and are not sent the arrays in `unsent`.
+    """All that the protocol knows of a run. Sites work it out from `plan`, and end with the `result` of the state.
 
     Steps compute on one thread, so that every party gets the same bits.
     """
@@ -73,7 +84,11 @@ class Schedule:
     privacy: Mode
     seed: int
     deadline_s: float
-    unsent: Collection[str] = ()
+    result: Callable[[State], State]
+
+    def sent(self, number: int, state: State) -> State:
+        """What sites are sent for a step, or after the last."""
+        return self.steps[number].sent(state) if number < len(self.steps) else self.result(state)
 
     def contribute(self, number: int, state: State, party: str, data: SiteData) -> Arrays | None:
         step = self.steps[number]

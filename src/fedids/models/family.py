@@ -1,7 +1,7 @@
 """What a run asks of a family of classifiers, and what stands in for one when there are no labels."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -11,6 +11,7 @@ from fedids.detection.model import NO_CLASSIFIER, benign_logits
 from fedids.detection.novelty import Matrix
 from fedids.features.encoder import Encoder, FeatureSettings
 from fedids.federation.step import Array, State, Step
+from fedids.privacy.disclosure import coarse
 from fedids.tables.schema import Schema
 
 if TYPE_CHECKING:
@@ -36,6 +37,11 @@ class FleetProfile:
     def encoder(self, schema: Schema, settings: FeatureSettings) -> Encoder:
         return Encoder(schema, settings, self.center, self.scale)
 
+    def for_sites(self) -> "FleetProfile":
+        """A site needs the encoder, and only a rough idea of the counts."""
+        rough = {"rows": coarse(self.rows), "class_rows": coarse(self.class_rows)}
+        return replace(self, **rough, site_rows=np.empty(0), present=np.empty(0))
+
 
 @dataclass(frozen=True)
 class Curves:
@@ -56,6 +62,10 @@ class Round(Step):
 class Classifier(Protocol):
     """The classifier that a state holds, put to encoded features [rows, width]."""
 
+    def sent(self, state: State) -> State:
+        """The sections that hold the classifier, without what only trains it."""
+        return State()
+
     def logits(self, state: State, features: Matrix) -> Matrix:
         """[rows, classes]."""
 
@@ -72,12 +82,7 @@ class Classifier(Protocol):
 
 
 class Family(Classifier, Protocol):
-    """Making one must be cheap, since a site checks its `demands` before it agrees to any work.
-
-    `unsent` names the arrays of the state that only `advance` reads.
-    """
-
-    unsent: Collection[str] = ()
+    """Making one must be cheap, since a site checks its `demands` before it agrees to any work."""
 
     def demands(self) -> dict[str, int]:
         """The work that a run asks of a site, under the names of the site's limits."""

@@ -17,9 +17,16 @@ from fedids.privacy.layout import Abstain
 from fedids.training.checkpoint import Checkpoint
 from fedids.training.plan import Setup
 from fedids.training.state import Calibration, Confusions, Normal, rule_of
-from fedids.training.steps.behaviours import BehavioursStep
+from fedids.training.steps.behaviours import BehavioursStep, Common
 
 log = logging.getLogger(__name__)
+
+
+def result_of(setup: Setup, state: State) -> State:
+    """All that the model and the metrics are made from."""
+    return setup.classifier(state).sent(state) | state.only(
+        FleetProfile, Curves, Normal, Calibration, Confusions, Common
+    )
 
 
 def model_of(setup: Setup, state: State) -> Model:
@@ -34,7 +41,10 @@ def model_of(setup: Setup, state: State) -> Model:
             "Use the default recipe, which learns what is normal."
         )
     if profile.has_labels and not state[Curves].curves[:, 0, 0].any():
-        raise FedidsError("No round of training had enough contributors, so there is no model. See the warnings above.")
+        raise FedidsError(
+            "No round of training had enough contributors, so there is no model. See the warnings above. "
+            f"A site needs {setup.recipe.min_rows} rows to train on (min_rows)."
+        )
     graph = setup.classifier(state).to_onnx(state)
     finds_attacks = has_two_classes and profile.class_rows[setup.schema.is_benign].any()
     if setup.recipe.novelty and not rule.baseline and not finds_attacks:

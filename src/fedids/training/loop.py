@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from functools import partial
 
 from fedids.contracts.enrolment import accept, enrol
 from fedids.data.site_data import SiteData, derive_seed
@@ -17,6 +18,7 @@ from fedids.privacy.keys import Roster
 from fedids.privacy.layout import Abstain
 from fedids.privacy.policy import Compute
 from fedids.training.checkpoint import Checkpoint
+from fedids.training.export import result_of
 from fedids.training.plan import Setup
 from fedids.training.steps.behaviours import BehavioursStep
 from fedids.training.steps.novelty import BaselineStep, CalibrateStep, TrimStep
@@ -38,9 +40,8 @@ def schedule_of(setup: Setup) -> Schedule:
     steps.append(ScoreStep(setup))
     if feature_set(plan.schema).is_traffic:
         steps.append(BehavioursStep(plan.schema))
-    return Schedule(
-        plan.run, plan.to_json(), steps, recipe.privacy, recipe.seed, recipe.deadline_s, setup.family.unsent
-    )
+    result = partial(result_of, setup)
+    return Schedule(plan.run, plan.to_json(), steps, recipe.privacy, recipe.seed, recipe.deadline_s, result)
 
 
 class RunLoop:

@@ -75,7 +75,9 @@ class Setup:
         """The one place that knows which families there are."""
         recipe = self.recipe
         tables = recipe.features, recipe.network, recipe.training, recipe.averaging, recipe.coordinator
-        return NeuralFamily(self.schema, *tables, recipe.rounds, recipe.seed, self.device, self.network)
+        return NeuralFamily(
+            self.schema, *tables, recipe.rounds, recipe.min_rows, recipe.seed, self.device, self.network
+        )
 
     def classifier(self, state: State) -> Classifier:
         return self.family if state[FleetProfile].has_labels else NoClassifier(self.schema)

@@ -52,7 +52,7 @@ class Recipe(RecipeTable):
 
     A stored recipe, which holds every setting that its `format` began with, takes nothing from there. A setting that it
     lacks came later, so a field's default here must be what runs did before it existed; new behaviour goes in the
-    built-in files.
+    built-in files. `min_rows` is the exception, since no stored recipe should go on showing rows.
     """
 
     format: Literal[1] = 1
@@ -60,6 +60,7 @@ class Recipe(RecipeTable):
     seed: int = Field(default=0, ge=0, lt=2**63)
     rounds: int = Field(default=40, ge=1, le=10_000)
     privacy: Mode = "masked"
+    min_rows: int = Field(default=10, ge=1, le=100)
     novelty: bool = False
     trim: bool = True
     false_alarms: float = Field(default=0.01, gt=0, le=MOST_FALSE_ALARMS)

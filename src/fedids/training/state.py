@@ -12,6 +12,8 @@ from fedids.models.family import FleetProfile
 from fedids.tables.schema import Schema
 from fedids.training.plan import Setup
 
+_UNSENT = np.empty(0)
+
 
 @dataclass(frozen=True)
 class Normal:
@@ -27,6 +29,10 @@ class Normal:
     def baseline(self, schema: Schema) -> Baseline:
         return Baseline.of(self.baseline_mean, self.baseline_whitening, schema)
 
+    def for_sites(self) -> "Normal":
+        """Of the counts, a site needs only to know whether there is a baseline."""
+        return replace(self, benign_rows=np.sign(self.benign_rows), unlabelled_rows=_UNSENT, left_out_rows=_UNSENT)
+
 
 @dataclass(frozen=True)
 class Calibration:
@@ -37,6 +43,9 @@ class Calibration:
     held_classified: Array
     held_novel: Array
 
+    def for_sites(self) -> "Calibration":
+        return replace(self, held_rows=np.sign(self.held_rows), held_classified=_UNSENT, held_novel=_UNSENT)
+
 
 @dataclass(frozen=True)
 class Confusions:
@@ -44,6 +53,12 @@ class Confusions:
 
     held_confusion: Array
     test_confusion: Array
+
+
+def detector_of(setup: Setup, state: State) -> State:
+    """What a site needs to judge its rows: the classifier, and as much of the rule as there is so far."""
+    sections = (state[FleetProfile], state.get(Normal), state.get(Calibration))
+    return setup.classifier(state).sent(state).updated(*(section.for_sites() for section in sections if section))
 
 
 def rule_of(setup: Setup, state: State) -> Rule:

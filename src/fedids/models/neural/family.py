@@ -14,8 +14,9 @@ from fedids.federation.step import Array, State
 from fedids.models.family import Family, FleetProfile
 from fedids.models.neural.learner import Floats, Learner, NetworkFactory
 from fedids.models.neural.mlp import MlpLearner
-from fedids.models.neural.rounds import AveragingRound, CoordinatorRound, Momentum, Network
+from fedids.models.neural.rounds import AveragingRound, CoordinatorRound, Network
 from fedids.models.neural.settings import Averaging, NetworkSettings, Training
+from fedids.privacy.disclosure import coarse
 from fedids.tables.schema import Schema
 
 if TYPE_CHECKING:
@@ -33,11 +34,10 @@ class NeuralFamily(Family):
     averaging: Averaging
     coordinator: Training | None
     round_count: int
+    min_rows: int
     seed: int
     device: str
     own_network: NetworkFactory | None
-
-    unsent = tuple(Momentum.__annotations__)
 
     @cached_property
     def learner(self) -> Learner:
@@ -78,13 +78,16 @@ class NeuralFamily(Family):
             return [CoordinatorRound(self, number, coordinator_data) for number in range(self.round_count)]
         return [AveragingRound(self, number) for number in range(self.round_count)]
 
+    def sent(self, state: State) -> State:
+        return state.only(Network)
+
     def logits(self, state: State, features: Floats) -> Floats:
         return self.learner.logits(vars(state[Network]), features)
 
     def offsets(self, state: State) -> Array:
         """They take back some of the favour that sampling showed to rare classes."""
         favour = self.averaging.unbias * self.averaging.balance
-        return np.asarray(favour * np.log(np.maximum(state[FleetProfile].class_rows, 1)))
+        return np.asarray(favour * np.log(np.maximum(coarse(state[FleetProfile].class_rows), 1)))
 
     def embed(self, state: State, features: Floats) -> Floats:
         return self.learner.embed(vars(state[Network]), features)

@@ -25,21 +25,27 @@ _BLOCK_ROWS = 4096
 
 @dataclass(frozen=True)
 class LocalTraining:
-    """`row_weights` are the rows' relative chances of being drawn when `training.steps` is set."""
+    """`row_weights` are the rows' relative chances of being drawn when `training.steps` is set.
+
+    An epoch drops a last batch of fewer than `min_rows`, whose few rows would count for as much as a whole batch.
+    """
 
     training: Training
     seed: int
     rate_scale: float = 1.0
     row_weights: NDArray[Any] | None = None
+    min_rows: int = 1
 
     def blocks(self, rows: int, random: np.random.Generator) -> Iterator[NDArray[np.int64]]:
         """Row numbers, a whole number of batches at a time; only an epoch ends on less."""
         training = self.training
         height = max(1, _BLOCK_ROWS // training.batch) * training.batch
         if not training.steps:
+            last = rows % training.batch
+            used = rows - last if last < self.min_rows else rows
             for _ in range(training.epochs):
-                order = random.permutation(rows)
-                yield from (order[top : top + height] for top in range(0, rows, height))
+                order = random.permutation(rows)[:used]
+                yield from (order[top : top + height] for top in range(0, used, height))
         elif rows:
             edges = np.cumsum(np.ones(rows) if self.row_weights is None else self.row_weights, dtype=np.float64)
             draws = training.steps * training.batch

@@ -13,6 +13,7 @@ from fedids.federation.step import Array, State
 from fedids.models.family import Curves, FleetProfile, Round
 from fedids.models.neural.learner import Floats, LocalTraining, loss_and_correct
 from fedids.models.neural.settings import Training
+from fedids.privacy.disclosure import capped, coarse, nearest_power
 from fedids.privacy.layout import Arrays, Field, Layout, row_sums
 
 if TYPE_CHECKING:
@@ -59,6 +60,9 @@ class AveragingRound(Round):
             "tallies": row_sums(2, 3, each=_MAX_LOSS),
         }
 
+    def sent(self, state: State) -> State:
+        return self.family.sent(state).updated(state[FleetProfile].for_sites())
+
     def contribute(self, state: State, site: SiteData, seed: int) -> Arrays | None:
         return self._update(state, site, self.family.training, seed)
 
@@ -84,37 +88,44 @@ class AveragingRound(Round):
 
     def _share(self, profile: FleetProfile, site: SiteData) -> float:
         """The site's weight in the mean, as a share of the whole fleet's."""
-        labels = site.training.labels
-        if self.family.training.needs_labels:
-            share = self._class_weights(profile)[labels[labels >= 0]].sum()
-        else:
-            share = len(labels) / max(profile.rows.item(), 1)
-        if share and self.family.averaging.weighting == "equal":
+        averaging, share = self.family.averaging, self._row_weights(profile, site, self.family.training).sum()
+        if share and averaging.weighting == "equal":
             share = 1 / profile.parties.item()
+        elif share and averaging.balance:
+            # A round without the site gives its share by subtraction, and an exact share gives its count of each class.
+            share = nearest_power(share, 2)
         return min(float(share), 1.0)
 
-    def _class_weights(self, profile: FleetProfile) -> Array:
-        """The weight of a row of each class; the fleet's labelled rows weigh 1 in all."""
-        weights = np.maximum(profile.class_rows, 1) ** -self.family.averaging.balance
-        return np.asarray(weights / np.maximum(weights @ profile.class_rows, 1))
+    def _row_weights(self, profile: FleetProfile, site: SiteData, training: Training) -> Array:
+        """Each training row's weight, or 0 if it is not trained on. The fleet's rows weigh up to about 1 in all.
+
+        However rare its class, no row has over 1 / `min_rows` of its site's weight. A site with fewer rows has none.
+        """
+        labels = site.training.labels
+        if training.needs_labels:
+            class_rows = coarse(profile.class_rows)
+            by_class = np.maximum(class_rows, 1) ** -self.family.averaging.balance
+            weights = np.where(labels >= 0, by_class[labels.clip(0)], 0) / max(by_class @ class_rows, 1)
+        else:
+            weights = np.full(len(labels), 1 / max(coarse(profile.rows).item(), 1))
+        return capped(weights, self.family.min_rows)
 
     def _features(self, state: State, site: SiteData, part: Part) -> Floats:
         return site.features(part, state[FleetProfile].encoder(self.family.schema, self.family.features))
 
     def _train(self, state: State, site: SiteData, training: Training, seed: int) -> tuple[Network, Array]:
-        features, labels, row_weights = self._features(state, site, "training"), site.training.labels, None
-        if training.needs_labels:
-            if not (known := labels >= 0).all():
-                features, labels = features[known], labels[known]
-            row_weights = self._class_weights(state[FleetProfile])[labels] if training.steps else None
-        local = LocalTraining(training, seed, self._rate_scale(), row_weights)
+        features, labels = self._features(state, site, "training"), site.training.labels
+        weights = self._row_weights(state[FleetProfile], site, training)
+        if not (used := weights > 0).all():
+            features, labels, weights = features[used], labels[used], weights[used]
+        local = LocalTraining(training, seed, self._rate_scale(), weights, self.family.min_rows)
         trained = self.family.learner.train(vars(state[Network]), features, labels, local)
         return Network(**trained.weights), _tally(trained.seen, trained.loss_sum, trained.correct)
 
     def _validate(self, state: State, site: SiteData) -> Array:
         """How the weights that the round began with do on the site's validation rows, or on an even sample of them."""
         some = np.flatnonzero(site.validation.labels >= 0)
-        if not len(some):
+        if len(some) < self.family.min_rows:
             return _tally(0, 0, 0)
         some = some[:: math.ceil(len(some) / _CURVE_ROWS)]
         logits = self.family.logits(state, self._features(state, site, "validation")[some])

@@ -13,14 +13,23 @@ from fedids.features.rows import UNLABELLED
 from fedids.federation.step import State, Step
 from fedids.privacy.layout import Arrays, Layout, counts
 from fedids.training.plan import Setup
-from fedids.training.state import Calibration, Normal, rule_of
+from fedids.training.state import Calibration, Normal, detector_of, rule_of
 
 
 @dataclass
-class TrimStep(Step):
-    """One pass over the unlabelled rows that the classifier lets through."""
+class NoveltyStep(Step):
+    """A step for which a site must tell its normal rows from the others."""
 
     setup: Setup
+
+    def sent(self, state: State) -> State:
+        return detector_of(self.setup, state) | state.only(Trim, prefix="trim_")
+
+
+@dataclass
+class TrimStep(NoveltyStep):
+    """One pass over the unlabelled rows that the classifier lets through."""
+
     turn: int
     name = "trim"
 
@@ -39,10 +48,9 @@ class TrimStep(Step):
 
 
 @dataclass
-class BaselineStep(Step):
+class BaselineStep(NoveltyStep):
     """Fits the baseline, and gives the classifier what it needs of the budget, up to half."""
 
-    setup: Setup
     name = "baseline"
 
     def layout(self) -> Layout:
@@ -69,10 +77,9 @@ class BaselineStep(Step):
 
 
 @dataclass
-class CalibrateStep(Step):
+class CalibrateStep(NoveltyStep):
     """Gives the novelty score the rest of the budget, on benign rows that trained nothing."""
 
-    setup: Setup
     name = "calibrate"
 
     def layout(self) -> Layout:

@@ -11,7 +11,7 @@ from fedids.federation.step import Array, State, Step
 from fedids.models.family import FleetProfile
 from fedids.privacy.layout import Arrays, Layout, counts
 from fedids.training.plan import Setup
-from fedids.training.state import Confusions, rule_of
+from fedids.training.state import Confusions, detector_of, rule_of
 
 
 @dataclass
@@ -49,6 +49,9 @@ class ScoreStep(Step):
     def layout(self) -> Layout:
         classes = len(self.setup.schema.classes)
         return dict.fromkeys(Confusions.__annotations__, counts(classes + 1, classes))
+
+    def sent(self, state: State) -> State:
+        return detector_of(self.setup, state)
 
     def contribute(self, state: State, site: SiteData, seed: int) -> Arrays | None:
         if not len(site.validation) + len(site.test):
