@@ -1,6 +1,8 @@
 """A finding: what a detector has against one host. It is data, and nothing parses its text."""
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 import polars as pl
@@ -87,6 +89,7 @@ class Finding(NamedTuple):
 _TYPES = {float: pl.Float64, float | None: pl.Float64, int: pl.Int64, bool: pl.Boolean}
 FINDING_COLUMNS = pl.Schema({name: _TYPES.get(kind, pl.String) for name, kind in Finding.__annotations__.items()})
 NO_FINDINGS = FINDING_COLUMNS.to_frame()
+_OBJECTS_AT_ONCE = 2048
 _ENDS = ("src_ip", "dst_ip", "src_port", "dst_port", "protocol", "records")
 
 
@@ -109,8 +112,10 @@ def findings(records: pl.DataFrame, kind: Kind, **fields: Any) -> pl.DataFrame:
 
 
 def as_frame(found: list[Finding]) -> pl.DataFrame:
-    return pl.DataFrame(found, FINDING_COLUMNS, orient="row") if found else NO_FINDINGS
+    return pl.DataFrame(list(zip(*found, strict=True)), FINDING_COLUMNS, orient="col") if found else NO_FINDINGS
 
 
 def each(findings: pl.DataFrame) -> Iterator[Finding]:
-    return map(Finding._make, zip(*(column.to_list() for column in findings), strict=True))
+    """A few at a time, since a finding takes ten times the room as an object that it takes in a frame."""
+    parts = (zip(*map(pl.Series.to_list, part), strict=True) for part in findings.iter_slices(_OBJECTS_AT_ONCE))
+    return map(partial(tuple.__new__, Finding), chain.from_iterable(parts))

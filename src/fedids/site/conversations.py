@@ -14,6 +14,7 @@ from fedids.traffic.services import SERVICES
 
 CONVERSATION = ("client", "server", "service")
 PING = "ping"
+FLOOD_SOURCES = 10
 _EPHEMERAL_PORTS, _UNPRIVILEGED_PORTS = 32768, 1024
 _NO_ENDS = pl.DataFrame(schema=dict.fromkeys(("client_zone", "client", "server_zone", "server"), pl.String))
 _ECHO_REQUESTS = (8, 128)
@@ -102,6 +103,11 @@ def _with_services(flows: pl.DataFrame) -> pl.DataFrame:
         name=name,
         is_established=is_established(),
     ).with_columns(use=use_of(protocol, port))
+
+
+def may_be_forged() -> pl.Expr:
+    """A flow that is all that its source has sent lately, to a host that many send to, as in a flood of SYNs."""
+    return (pl.col("src_flows_10m") == 1) & (pl.col("dst_peers_1m") >= FLOOD_SOURCES)
 
 
 def service_name(service: str) -> str:

@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import polars as pl
 
-from fedids.site.conversations import SiteTraffic
+from fedids.site.conversations import FLOOD_SOURCES, SiteTraffic, may_be_forged
 from fedids.site.networks import INTERNET, LOCAL
 
 FAR_BEYOND = 5
 """A total stands out at this many times its peak."""
-_FEW_PEERS = 10
 _MOST_KEYS = 50_000
 
 
@@ -31,18 +30,22 @@ def _share_in(window_s: int) -> pl.Expr:
     return window_s / pl.col("duration_s").clip(lower_bound=window_s)
 
 
+def _flows(traffic: SiteTraffic) -> pl.DataFrame:
+    """All but the lone packets of a flood from forged addresses, which add up to nothing for any one of them."""
+    return traffic.flows.filter(~may_be_forged() | (pl.col("src_packets") != 1))
+
+
 def _connections(traffic: SiteTraffic) -> pl.DataFrame:
     """A device's own by service, and those that reach it from a few peers on the internet. A flood has many."""
     is_own = (pl.col("client_zone") == LOCAL) & ((pl.col("src_packets") > 0) | pl.col("is_established"))
-    is_inbound = (
-        (pl.col("client_zone") == INTERNET) & (pl.col("server_zone") == LOCAL) & (pl.col("dst_peers_1m") < _FEW_PEERS)
-    )
+    is_few = pl.col("dst_peers_1m") < FLOOD_SOURCES
+    is_inbound = (pl.col("client_zone") == INTERNET) & (pl.col("server_zone") == LOCAL) & is_few
     key = pl.when(is_own).then(pl.col("client") + " " + pl.col("service")).otherwise("server")
-    return traffic.flows.filter(is_own | is_inbound, continued=False).with_columns(key=key, amount=1)
+    return _flows(traffic).filter(is_own | is_inbound, continued=False).with_columns(key=key, amount=1)
 
 
 def _packets(traffic: SiteTraffic) -> pl.DataFrame:
-    flows = traffic.flows.filter(use="industrial", client_zone=LOCAL)
+    flows = _flows(traffic).filter(use="industrial", client_zone=LOCAL)
     return flows.with_columns(
         key=pl.col("client") + " " + pl.col("service"), amount=pl.col("src_packets") * _share_in(600)
     )
@@ -50,8 +53,8 @@ def _packets(traffic: SiteTraffic) -> pl.DataFrame:
 
 def _bytes(traffic: SiteTraffic) -> pl.DataFrame:
     key = pl.col("client") + " " + pl.col("server_zone")
-    return traffic.flows.filter(client_zone=LOCAL).with_columns(
-        key=key, amount=pl.col("src_ip_bytes") * _share_in(3600)
+    return (
+        _flows(traffic).filter(client_zone=LOCAL).with_columns(key=key, amount=pl.col("src_ip_bytes") * _share_in(3600))
     )
 
 

@@ -41,14 +41,15 @@ class EventOrder:
         excess = _weight(self.waiting) - self._room
         if now is None and excess < self._room / 2:
             return Records()
-        waiting = self.waiting.map(_sorted)
-        leaving = [pl.int_range(pl.len()) < count for count in _earliest(waiting, excess)]
-        if now is not None:
-            # A record from the far future has a wrong time, and would wait for ever.
-            window = now * 1000, ((present or now) + LEAP_S) * 1000
-            leaving = [mask | ~_due_ms(table).is_between(*window) for table, mask in zip(waiting, leaving, strict=True)]
-        self.waiting = Records(*(table.filter(~mask) for table, mask in zip(waiting, leaving, strict=True)))
-        return Records(*(table.filter(mask) for table, mask in zip(waiting, leaving, strict=True)))
+        self.waiting = self.waiting.map(_sorted)
+        crowded_out, self.waiting = _cut(self.waiting, _earliest(self.waiting, excess))
+        if now is None:
+            return crowded_out
+        # A record from the far future has a wrong time, and would wait for ever.
+        window = now * 1000, ((present or now) + LEAP_S) * 1000
+        due = self.waiting.map(lambda table: table.filter(~_due_ms(table).is_between(*window)))
+        self.waiting = self.waiting.map(lambda table: table.filter(_due_ms(table).is_between(*window)))
+        return Records.concat([crowded_out, due])
 
     def flush(self) -> Records:
         waiting, self.waiting = self.waiting, Records()
@@ -59,8 +60,8 @@ def in_batches(records: Records, flows: int) -> Iterator[Records]:
     """Records that are in order, cut into consecutive stretches of time with the room of so many flows each."""
     while records.height:
         counts = _earliest(records.map(lambda table: table.head(flows * _FLOW_WEIGHT)), flows * _FLOW_WEIGHT)
-        yield Records(*(table.head(count) for table, count in zip(records, counts, strict=True)))
-        records = Records(*(table.slice(count) for table, count in zip(records, counts, strict=True)))
+        batch, records = _cut(records, counts)
+        yield batch
 
 
 def time_span(records: Records) -> tuple[float, float]:
@@ -84,6 +85,12 @@ def _sorted(table: pl.DataFrame) -> pl.DataFrame:
         return table if table["time"].is_sorted() else table.sort("time", maintain_order=True)
     keys = pl.arg_sort_by(due_ms(), "start", "src_port", "dst_port", "src_ip", "dst_ip", maintain_order=True)
     return table[table.select(keys).to_series()]
+
+
+def _cut(records: Records, counts: list[int]) -> tuple[Records, Records]:
+    """So many of each table's first rows, and the rest. Nothing is copied."""
+    pairs = [(table.head(count), table.slice(count)) for table, count in zip(records, counts, strict=True)]
+    return Records(*(first for first, _ in pairs)), Records(*(rest for _, rest in pairs))
 
 
 def _weight(records: Records) -> int:

@@ -115,3 +115,10 @@ def test_a_device_keeps_its_habits_under_a_new_lease_and_its_old_address_does_no
     assert outcome(*moved) == ([], [])
     taken = [claims(3720, mac(STRANGER), LOCK, "dhcp"), flows(3730, LOCK, RTU, 80)]
     assert outcome(*moved, *taken)[0] == [("new-device", LOCK)]
+
+
+def test_the_forged_sources_of_a_flood_are_not_listed_as_new_devices():
+    sources = [flows(100 + host / 10, f"10.9.0.{host}", RTU, 502, **UNANSWERED) for host in range(1, 201)]
+    incidents, changes = outcome(*sources)
+    assert [incident[:2] for incident in incidents] == [("flood", RTU)]
+    assert len(changes) < 10

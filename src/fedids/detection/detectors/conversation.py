@@ -8,7 +8,7 @@ import polars as pl
 from fedids.detection.detectors.observed import Observed, has_row
 from fedids.detection.findings import MANY, NO_FINDINGS, Kind, findings
 from fedids.site.behaviours import CONNECT, behaviour
-from fedids.site.conversations import CONVERSATION
+from fedids.site.conversations import CONVERSATION, may_be_forged
 from fedids.site.networks import INTERNET, LOCAL
 
 _MIRRORS = ("erspan", "tzsp")
@@ -24,9 +24,11 @@ _HAS_CLIENT = _HAS_SYN | pl.col("name").is_not_null()
 def new_devices(observed: Observed) -> pl.DataFrame:
     """A visitor that only announces itself, or goes online where others do, is a change.
 
-    So is one that completes no connection, or whose datagram is one among many: its address may be forged.
+    So is one that completes no connection, or whose datagram is one among many: its address may be forged. The
+    sources of a flood, which send once, are not even that.
     """
-    flows = observed.new_flows.filter(~observed.is_device("client"), client_zone=LOCAL)
+    is_flooding = may_be_forged() & ~_IS_TCP_SESSION
+    flows = observed.new_flows.filter(~observed.is_device("client"), ~is_flooding, client_zone=LOCAL)
     is_real = _IS_TCP_SESSION | pl.col("is_established") & _HAS_CLIENT & (pl.col("dst_peers_1m") < MANY)
     talking = _judged(
         flows,

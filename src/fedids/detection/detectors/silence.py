@@ -46,7 +46,7 @@ class Silence:
         calls = observed.traffic.flows.filter(src_flags="S", dst_packets=0, server_zone=LOCAL)
         spoken = (
             pl.concat([speakers(observed.traffic), calls.select("time", device="server")], how="diagonal")
-            .group_by(minute.alias("minute"), "device")
+            .group_by(minute.alias("minute"), pl.when(pl.col("device").is_in(steady)).then("device"))
             .agg(pl.max("ip", "duration_s"), pl.col("time").filter(pl.col("ip").is_not_null()).max())
         )
         for minute, device, ip, duration_s, time in spoken.sort("minute", "device").iter_rows():

@@ -6,7 +6,7 @@ import polars as pl
 
 from fedids.detection.detectors.observed import Observed, has_row, remember
 from fedids.detection.findings import MANY, Finding, as_frame, each, findings
-from fedids.site.conversations import PING
+from fedids.site.conversations import PING, may_be_forged
 from fedids.site.networks import LOCAL
 
 SWEEP_S = 86_400
@@ -56,5 +56,4 @@ def _probes(observed: Observed) -> pl.DataFrame:
     is_datagram = (pl.col("protocol") == "udp") & (pl.col("use") != "upkeep") & has_server_port
     is_expected = has_row(flows, observed.roles.work, "client", "service") & pl.col("is_established")
     is_probe = (pl.col("src_flags").str.contains("S") | is_datagram) & ~is_expected | (pl.col("service") == PING)
-    may_be_forged = (pl.col("dst_peers_1m") >= MANY) & (pl.col("src_flows_10m") == 1) & ~observed.is_device("client")
-    return flows.filter(is_probe & ~may_be_forged)
+    return flows.filter(is_probe, observed.is_device("client") | ~may_be_forged())
