@@ -120,3 +120,12 @@ def test_one_network_from_three_sources(real_data):
     assert ours.drop("packets", "size").equals(theirs.drop("packets", "size"))
     excess = (theirs["packets", "size"] - ours["packets", "size"]).rows()
     assert sorted(row for row in excess if any(row)) == [(1, 68), (1, 68), (1, 96)]
+
+
+def test_flows_saved_as_parquet_are_refused_with_the_way_that_works(tmp_path):
+    flows = fedids.read(fill(tmp_path, {"talk.pcap": pcap(TALK)}) / "talk.pcap")
+    flows.write_parquet(tmp_path / "flows.parquet")
+    with pytest.raises(FedidsError, match="holds flows, which are read from CSV only"):
+        fedids.train(tmp_path / "flows.parquet", tmp_path / "run")
+    flows.write_csv(tmp_path / "flows.csv")
+    assert fedids.read(tmp_path / "flows.csv").equals(flows)

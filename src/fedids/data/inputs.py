@@ -119,7 +119,10 @@ def _table(stream: BufferedReader, path: Path, schema: Schema | None) -> Iterato
     if not stream.peek():
         raise FedidsError(f"{_name(path)} is empty.")
     _check_schema(path, schema, holds_flows=False)
-    return stream_table(stream, _name(path), schema)
+    for batch in stream_table(stream, _name(path), schema):
+        if is_flows(batch):
+            raise FedidsError(f"{_name(path)} holds flows, which are read from CSV only. Save them with `write_csv`.")
+        yield batch
 
 
 def _unpacked_name(file: Path) -> Path:

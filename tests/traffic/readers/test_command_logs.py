@@ -247,6 +247,13 @@ def test_the_command_prints_a_line_for_each_request(tmp_path):
     assert printed in (Path(__file__).parents[3] / "docs/commands.md").read_text()
 
 
+def test_the_command_says_why_it_found_no_request(tmp_path):
+    (tmp_path / "plant.pcap").write_bytes(pcap([(0, segment(0, b""))]))
+    printed = CliRunner().invoke(app, ["commands", str(tmp_path / "plant.pcap")])
+    assert len(printed.stdout.splitlines()) == 1
+    assert "There are no industrial commands" in printed.stderr
+
+
 def test_a_request_split_over_two_captures_counts_once(tmp_path):
     for time, part in enumerate([segment(0, modbus(5)[:4]), segment(4, modbus(5)[4:]), segment(0, modbus(5))]):
         (tmp_path / f"{time}.pcap").write_bytes(pcap([(time, part)]))
