@@ -67,12 +67,12 @@ class Rig:
         )
 
     def send(self, site, request):
-        def contribute(run, step, task):
-            self.asked.append((site, run, step, task))
+        def contribute(opening):
+            self.asked.append((site, opening.run, opening.step, opening.task))
             values = self.values[site]
             if isinstance(values, Exception):
                 raise values
-            return values if isinstance(values, Abstain) else (self.layout, values)
+            return values if values in (Abstain.BEHIND, Abstain.DECLINED) else (self.layout, values)
 
         return self.responders[site].respond(request, contribute)
 
@@ -87,10 +87,10 @@ class Rig:
                     replies[site] = reply
         return replies
 
-    def collect(self, mode="masked", *, step=0, run="run", sites=None):
+    def collect(self, mode="masked", *, step=0, run="run", sites=None, task=b"task"):
         self.requests, self.replies = {}, {}
         collector = Collector(mode, self.roster, run, self.minimum, **self.sharing)
-        return collector.collect(self.call, step, self.layout, dict.fromkeys(sites or self.sites, b"task"))
+        return collector.collect(self.call, step, self.layout, dict.fromkeys(sites or self.sites, task))
 
     def total(self, outcome):
         if outcome.sealed:

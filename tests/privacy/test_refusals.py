@@ -2,6 +2,7 @@
 
 import msgpack
 import pytest
+from cryptography.exceptions import InvalidTag
 from hypothesis import given
 from hypothesis import strategies as st
 from privacy.rig import LAYOUT, MODES, STAGES, Rig, assert_no_total, parse, rewrite
@@ -93,6 +94,7 @@ def test_any_damage_gives_the_right_total_or_none(at, direction, place, noise):
         ("share", "keys", lambda keys: keys | {"s1": [flip(keys["s1"][0]), keys["s1"][1]]}, "bad_signature"),
         ("share", "keys", lambda keys: keys | {"s1": keys["s2"]}, "bad_signature"),
         ("share", "keys", lambda keys: {"s1": keys["s1"]}, "malformed"),
+        ("share", "intents", lambda joined: joined[:-1], "malformed"),
         ("share", "starters", lambda starters: [*starters, "stranger"], "unknown_site"),
         ("share", "starters", lambda _: ["s1", "s2", "s3"], "malformed"),
         ("mask", "boxes", lambda boxes: boxes | {"s1": flip(boxes["s1"])}, "bad_signature"),
@@ -264,9 +266,16 @@ def test_a_total_beyond_the_bounds_is_not_passed_on(monkeypatch):
     assert outcome.left_out == {"s0": "impossible_total"}
 
 
-def test_no_channel_key_serves_two_sums_or_a_peer_that_copied_a_public_key():
-    own, copied = Channels("a"), Channels("b").public
-    assert len({own.key(peer, copied, context) for peer in "bc" for context in (b"one sum", b"another")}) == 4
+def test_a_box_opens_only_for_its_recipient_and_in_its_context():
+    a, b = Channels("a"), Channels("b")
+    assert a.connect("b", b.public) == b.connect("a", a.public) != a.connect("copy", b.public)
+    first, second = (a.box({"b": b"share"}, b"view")["b"] for _ in range(2))
+    answer = b.box({"a": b"share"}, b"view")["a"]
+    assert len({box[8:13] for box in (first, second, answer)}) == 3  # no key stream is used twice
+    assert b.unbox("a", first, b"view") == b"share"
+    for end, sender, box, context in [(a, "b", first, b"view"), (b, "a", first, b"other"), (b, "a", b"", b"view")]:
+        with pytest.raises(InvalidTag):
+            end.unbox(sender, box, context)
 
 
 def test_a_site_that_restarts_between_sums_rejoins_with_a_new_channel_key():

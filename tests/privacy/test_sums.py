@@ -126,9 +126,9 @@ def test_a_stricter_site_is_left_out_and_the_rest_go_on(mode, stage):
     assert outcome.left_out == {"s0": "refused: too_few", "s1": "silent"}
 
 
-def test_each_site_gets_its_own_task():
+def test_under_paillier_each_site_gets_its_own_task():
     rig = Rig(2)
-    Collector("masked", rig.roster, "first", 1).collect(rig.call, 5, LAYOUT, {"s0": b"a", "s1": b"b"})
+    Collector("paillier", rig.roster, "first", 1).collect(rig.call, 5, LAYOUT, {"s0": b"a", "s1": b"b"})
     assert rig.asked == [("s0", "first", 5, b"a"), ("s1", "first", 5, b"b")]
 
 

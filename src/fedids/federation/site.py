@@ -13,7 +13,8 @@ from fedids.federation.messages import DECLINE, DONE, FINISH, OFFER, SUM, Task, 
 from fedids.federation.step import Schedule, State
 from fedids.privacy.keys import Roster, SiteKeys
 from fedids.privacy.layout import Abstain, Arrays, Layout
-from fedids.privacy.policy import Compute, Policy
+from fedids.privacy.messages import Open
+from fedids.privacy.policy import Compute, Policy, Refusal, RefusedError, require
 from fedids.privacy.responder import Responder
 
 log = logging.getLogger(__name__)
@@ -61,6 +62,8 @@ class Site:
             part = self._join(task.plan) if kind in (OFFER, FINISH) else None
             if kind == OFFER:
                 return part.answer if part else DECLINE
+            if part:
+                self._responder.end_run()
             if part and part.data and (state := self._state(part, task, task.first + len(task.sealed))) is not None:
                 part.finish(state)
                 return DONE
@@ -72,20 +75,27 @@ class Site:
     def _responder(self) -> Responder:
         return Responder(self.keys, self.roster, self.policy, self.journal, self.compute)
 
-    def _contribute(self, run: str, number: int, content: bytes) -> tuple[Layout, Arrays] | Abstain:
+    def _contribute(self, request: Open) -> tuple[Layout, Arrays | Abstain] | Abstain:
+        """Whatever may hang on both the state and the rows comes with a layout, so that the responder can hide it."""
+        layout = None
         try:
-            task = self.compute(Task.unpack, content)
+            task = self.compute(Task.unpack, request.task)
             part = self._join(task.plan)
-            if part is None or part.data is None or run != part.schedule.run:
+            if part is None or part.data is None or request.run != part.schedule.run:
                 return Abstain.DECLINED
-            state = self._state(part, task, number)
+            require(request.mode == part.schedule.privacy, Refusal.MODE)
+            require(request.step < len(part.schedule.steps), Refusal.MALFORMED)
+            state = self._state(part, task, request.step)
             if state is None:
                 return Abstain.BEHIND
-            arrays = part.schedule.contribute(number, state, self.keys.name, part.data)
-            return Abstain.NOTHING_TO_ADD if arrays is None else (part.schedule.steps[number].layout(), arrays)
+            layout = part.schedule.steps[request.step].layout()
+            arrays = part.schedule.contribute(request.step, state, self.keys.name, part.data)
+            return layout, Abstain.NOTHING_TO_ADD if arrays is None else arrays
+        except RefusedError:
+            raise
         except Exception as error:
             self._log(error)
-            return Abstain.FAILED
+            return Abstain.FAILED if layout is None else (layout, Abstain.FAILED)
 
     def _join(self, plan: str) -> Participation | None:
         """The site's part in a run, or None if it declines the plan."""
@@ -99,6 +109,9 @@ class Site:
 
     def _state(self, part: Participation, task: Task, number: int) -> State | None:
         """The state before step `number`, or None if the task lacks totals that this site has not seen."""
+        # Under Paillier a site builds its own state. Under any other plan it decrypts nothing, or its answers
+        # would show the coordinator what a Paillier run's totals hold.
+        require((task.arrays is None) == (part.schedule.privacy == "paillier"), Refusal.MODE)
         if task.arrays is not None:
             return State(task.arrays)
         if part.steps_done > number:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+from fedids.privacy.intents import largest_group
 from fedids.privacy.keys import Roster
 from fedids.privacy.masks import Channels
 from fedids.privacy.messages import Abstention, Answer, Continuation, Open, Refused, Reply, unpack
@@ -34,7 +35,7 @@ class Exchange:
     def connect(self, site: str, channel_key: bytes) -> bool:
         """Agree on the key of a site's tags, if its own is usable."""
         try:
-            self._tag_keys[site] = self.channels.key(site, channel_key, self.sum_id)
+            self._tag_keys[site] = self.channels.connect(site, channel_key)
         except ValueError:
             return False
         return True
@@ -42,10 +43,9 @@ class Exchange:
     def enlist(self, requests: Requests, fits: Fits) -> dict[str, Answer]:
         """Ask, and keep the largest group that meets the run's minimum and each of its members' own."""
         answers = self.ask(requests, fits)
-        for site in sorted(answers, key=lambda site: answers[site].minimum, reverse=True):
-            if answers[site].minimum > len(answers):
-                del answers[site]
-                self.left_out[site] = f"refused: {Refusal.TOO_FEW}"
+        for site in sorted(answers.keys() - largest_group({site: answers[site].minimum for site in answers})):
+            del answers[site]
+            self.left_out[site] = f"refused: {Refusal.TOO_FEW}"
         return answers if len(answers) >= self.minimum else {}
 
     def ask(self, requests: Requests, fits: Fits) -> dict[str, Answer]:

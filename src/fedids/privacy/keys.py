@@ -3,6 +3,7 @@
 import secrets
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self
 
@@ -12,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from fedids.errors import FedidsError, validating
 from fedids.files import write_atomically
 from fedids.privacy.paillier import MODULUS_BITS, PrivateKey, PublicKey, generate_key
+from fedids.privacy.signatures import digest
 
 Key = Annotated[bytes, Field(min_length=32, max_length=32)]
 
@@ -60,6 +62,11 @@ class SiteKeys(_KeyFile):
     def public(self) -> bytes:
         """The key that the roster lists for this site."""
         return Ed25519PrivateKey.from_private_bytes(self.signing).public_key().public_bytes_raw()
+
+    @cached_property
+    def group_key(self) -> bytes:
+        """A key that all sites have and the coordinator lacks, derived from the Paillier key that every kit holds."""
+        return digest("fedids group key", hex(self.paillier.p) if self.paillier else None)
 
 
 Issued = tuple[Roster, dict[str, SiteKeys]]

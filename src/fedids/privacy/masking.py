@@ -1,52 +1,60 @@
 """A site's part in a masked sum: the five rounds of Bonawitz et al. (2017), against an active coordinator."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from fedids.privacy import shamir
+from fedids.privacy import intents, shamir
 from fedids.privacy.codec import Codec, Vector
 from fedids.privacy.graph import Participants
-from fedids.privacy.journal import Journal
-from fedids.privacy.keys import Roster
+from fedids.privacy.journal import Entry, Journal
+from fedids.privacy.keys import Roster, SiteKeys
+from fedids.privacy.layout import Abstain
 from fedids.privacy.masks import COORDINATOR, KEY_SIZE, Channels, Masker
 from fedids.privacy.messages import Answer, Confirm, Continuation, Mask, Open, Share, Unmask
 from fedids.privacy.policy import Compute, Refusal, RefusedError, require
 from fedids.privacy.signatures import Proof, is_signed, statement
 
 
+@dataclass(frozen=True)
+class Member:
+    """What a site brings to every sum."""
+
+    keys: SiteKeys
+    roster: Roster
+    journal: Journal
+    compute: Compute
+
+
 class MaskedSum:
-    """One site's secrets for one sum. Each round runs once, in order, and any refusal is final."""
+    """One site's secrets for one sum. Each round runs once, in order, and any refusal is final.
+
+    `asked` is the digest of the opening request. A site without a `vector` sends zeros.
+    """
 
     def __init__(
-        self,
-        channels: Channels,
-        roster: Roster,
-        journal: Journal,
-        opening: Open,
-        codec: Codec,
-        vector: Vector,
-        compute: Compute,
+        self, member: Member, channels: Channels, opening: Open, asked: bytes, codec: Codec, vector: Vector | None
     ) -> None:
         self.sum_id = opening.sum_id
-        self.tag_key = channels.key(COORDINATOR, opening.key, self.sum_id)
-        self._site, self._channels, self._roster, self._journal = channels.name, channels, roster, journal
-        self._codec, self._vector, self._compute = codec, vector, compute
-        self._run, self._step, self._most_sites = opening.run, opening.step, opening.sites
-        self._recorded = journal.recorded(opening.run, opening.step)
+        self.tag_key = channels.connect(COORDINATOR, opening.key)
+        self._site, self._member, self._channels = channels.name, member, channels
+        self._opening, self._asked, self._codec, self._vector = opening, asked, codec, vector
+        self._recorded = member.journal.recorded(opening.run, opening.step)
         self._mask_secret, self._self_seed = shamir.new_secret(), shamir.new_secret()
         self._mask_key = X25519PrivateKey.from_private_bytes(self._mask_secret)
         self._stages = iter(("share", "mask", "confirm", "unmask"))
 
-    def advertise(self, minimum: int) -> Answer:
-        """Round 0: send the public halves of the channel key and of a fresh mask key."""
-        self._minimums = {self._site: minimum}
+    def advertise(self, participants: int, contributors: int) -> Answer:
+        """Round 0: send the public halves of the channel key and of a fresh mask key, and the site's minimums."""
+        self._minimums = {self._site: participants}
+        intent = 0 if self._vector is None else contributors
+        self._intent = intents.encrypt(self._member.keys.group_key, self.sum_id, self._site, intent)
         keys = self._channels.public + self._mask_key.public_key().public_bytes_raw()
-        return Answer(data=keys, recorded=self._recorded)
+        return Answer(data=keys + self._intent, recorded=self._recorded.contributors if self._recorded else ())
 
-    def answer(self, request: Continuation) -> Answer:
+    def answer(self, request: Continuation) -> Answer | Abstain:
         stages, self._stages = self._stages, iter(())
         require(request.stage == next(stages, None), Refusal.OUT_OF_ORDER)
         match request:
@@ -58,58 +66,80 @@ class MaskedSum:
                 answer = self._confirm(request)
             case Unmask():
                 answer = self._unmask(request)
-        self._stages = stages
+        if isinstance(answer, Answer):
+            self._stages = stages
         return answer
 
-    def _share(self, request: Share) -> Answer:
-        """Round 1: give each neighbour, encrypted, a share of the mask key and one of the self-mask seed."""
-        starters = set(request.starters)
-        require(starters <= self._roster.signing.keys(), Refusal.UNKNOWN_SITE)
-        require(self._site in starters and len(starters) <= self._most_sites, Refusal.MALFORMED)
-        self._participants = Participants(self.sum_id, starters, self._roster, self._compute)
+    def _share(self, request: Share) -> Answer | Abstain:
+        """Round 1: give each neighbour, encrypted, a share of the mask key and one of the self-mask seed.
+
+        If too few have anything to add, all say that none has, so that the coordinator cannot tell few from none.
+        """
+        member, starters = self._member, set(request.starters)
+        require(starters <= member.roster.signing.keys(), Refusal.UNKNOWN_SITE)
+        require(self._site in starters and len(starters) <= self._opening.sites, Refusal.MALFORMED)
+        self._participants = Participants(self.sum_id, starters, member.roster, member.compute)
         graph = self._participants.graph
         require(request.keys.keys() == set(graph.neighbours(self._site)), Refusal.MALFORMED)
 
-        # Peers who were told of other starters derive other keys, and cannot open each other's boxes.
-        self._ciphers, self._peer_keys = {}, {}
+        encrypted = member.compute(intents.split, request.starters, request.intents)
+        require(encrypted[self._site] == self._intent, Refusal.MALFORMED)
+        self._peer_keys = {}
         for peer, (keys, proof) in request.keys.items():
-            self._verify(peer, statement(self.sum_id, "open", keys, {}), proof)
-            _, self._minimums[peer], _ = proof
-            self._ciphers[peer] = AESGCM(self._channels.key(peer, keys[:KEY_SIZE], self._participants.view))
+            self._verify(peer, "open", keys + encrypted[peer], proof)
+            asked, self._minimums[peer], _ = proof
+            require(asked == self._asked, Refusal.TASK)
+            self._channels.connect(peer, keys[:KEY_SIZE])
             self._peer_keys[peer] = keys[KEY_SIZE:]
         self._check_participants()
+        group_key = member.keys.group_key
+        self._intents = member.compute(intents.decrypt, group_key, self.sum_id, request.starters, request.intents)
+        if not self._largest_group():
+            return Abstain.NOTHING_TO_ADD
 
         holders = graph.holders(self._site)
         of_key = shamir.split(self._mask_secret, len(holders), graph.threshold)
         of_seed = shamir.split(self._self_seed, len(holders), graph.threshold)
         shares = {holder: key + seed for holder, key, seed in zip(holders, of_key, of_seed, strict=True)}
         self._held = {self._site: shares.pop(self._site)}
-        return Answer(boxes=self._box(shares, number=0))
+        # Peers who were told of other starters have another view, and cannot open each other's boxes.
+        return Answer(boxes=self._channels.box(shares, self._participants.view))
 
     def _mask(self, request: Mask) -> Answer:
         """Round 2: send the vector under the self mask and one mask for each neighbour that shared."""
         view_when_shared = self._participants.view
         self._drop(request.missing)
-        shares = self._unbox(request.boxes, view_when_shared, number=0)
+        shares = self._unbox(request.boxes, view_when_shared)
         self._held |= shares
-        masker = Masker(self._codec, self._vector, self.sum_id)
+        self._adding = self._largest_group()
+        require(self._adding, Refusal.TOO_FEW)
+        vector = self._vector if self._vector is not None and self._site in self._adding else _zeros(self._codec)
+        del self._vector
+        masker = Masker(self._codec, vector, self.sum_id)
         masker.add(self._self_seed)
         for peer in shares:
             masker.add_pairwise(self._site, self._mask_key, peer, self._peer_keys[peer])
-        masked = self._vector.tobytes()
-        del self._vector
         # A receipt tells a neighbour which masks this vector is under. Without it a coordinator
         # could have a site mask with a few neighbours only, and report just those as dropped.
-        return Answer(data=masked, boxes=self._box(dict.fromkeys(shares, b""), number=1))
+        receipts = self._channels.box(dict.fromkeys(shares, b""), self._participants.view)
+        return Answer(data=vector.tobytes(), boxes=receipts)
 
     def _confirm(self, request: Confirm) -> Answer:
         """Round 3: sign the one list of contributors that this site will ever accept for this step."""
         view_when_masked = self._participants.view
         self._drop(request.dropped)
-        self._unbox(request.boxes, view_when_masked, number=1)
+        self._unbox(request.boxes, view_when_masked)
+        present, adding = self._participants.present, self._adding - self._participants.absent
+        require(adding and adding == self._largest_group(), Refusal.TOO_FEW)
         # Recorded before signing, not just before releasing: on a ring far fewer than a quorum need release shares.
-        if not self._recorded:
-            self._journal.record(self._run, self._step, self._participants.present)
+        opening, zeros = self._opening, tuple(sorted(set(present) - adding))
+        if self._recorded and self._recorded.task:
+            require(zeros == self._recorded.zeros, Refusal.REOPENED)
+        else:
+            entry = Entry(
+                run=opening.run, step=opening.step, contributors=present, task=opening.task_digest, zeros=zeros
+            )
+            self._member.journal.record(entry)
         return Answer(data=self._participants.view)
 
     def _unmask(self, request: Unmask) -> Answer:
@@ -117,9 +147,8 @@ class MaskedSum:
         participants = self._participants
         require(request.confirmations.keys() <= set(participants.present), Refusal.UNKNOWN_SITE)
         require(len(request.confirmations) >= participants.graph.quorum, Refusal.TOO_FEW)
-        confirmation = statement(self.sum_id, "confirm", participants.view, {})
         for peer, proof in request.confirmations.items():
-            self._verify(peer, confirmation, proof)
+            self._verify(peer, "confirm", participants.view, proof)
         released = {
             owner: shares[: shamir.SIZE] if owner in participants.absent else shares[shamir.SIZE :]
             for owner, shares in self._held.items()
@@ -134,32 +163,32 @@ class MaskedSum:
 
     def _check_participants(self) -> None:
         present, absent = self._participants.present, self._participants.absent
-        require(not self._recorded or set(present) == set(self._recorded), Refusal.REOPENED)
+        require(not self._recorded or set(present) == set(self._recorded.contributors), Refusal.REOPENED)
         # A site's vector can be unmasked without it, so those who hold its shares enforce its minimum too.
         minimum = max(minimum for site, minimum in self._minimums.items() if site not in absent)
         require(len(present) >= minimum and self._participants.suffices(), Refusal.TOO_FEW)
 
-    def _verify(self, peer: str, stated: bytes, proof: Proof) -> None:
-        require(self._compute(is_signed, self._roster.signing[peer], stated, proof), Refusal.BAD_SIGNATURE)
+    def _largest_group(self) -> set[str]:
+        """Of the sites still present that have something to add, those whose minimums are met."""
+        absent = self._participants.absent
+        return intents.largest_group({site: minimum for site, minimum in self._intents.items() if site not in absent})
 
-    def _box(self, contents: Mapping[str, bytes], number: int) -> dict[str, bytes]:
-        return {
-            peer: self._ciphers[peer].encrypt(_nonce(self._site, peer, number), content, self._participants.view)
-            for peer, content in contents.items()
-        }
+    def _verify(self, peer: str, stage: str, data: bytes, proof: Proof) -> None:
+        stated, member = statement(self.sum_id, stage, data, {}), self._member
+        require(member.compute(is_signed, member.roster.signing[peer], stated, proof), Refusal.BAD_SIGNATURE)
 
-    def _unbox(self, boxes: Mapping[str, bytes], view: bytes, number: int) -> dict[str, bytes]:
-        """Open one box from every neighbour still present."""
-        require(boxes.keys() == self._ciphers.keys() - self._participants.absent, Refusal.MALFORMED)
+    def _unbox(self, boxes: Mapping[str, bytes], view: bytes) -> dict[str, bytes]:
+        """Open one box from every neighbour still present. Each round has a view of its own."""
+        require(boxes.keys() == self._peer_keys.keys() - self._participants.absent, Refusal.MALFORMED)
         try:
-            return {
-                peer: self._ciphers[peer].decrypt(_nonce(peer, self._site, number), box, view)
-                for peer, box in boxes.items()
-            }
+            return {peer: self._channels.unbox(peer, box, view) for peer, box in boxes.items()}
         except InvalidTag:
             raise RefusedError(Refusal.BAD_SIGNATURE) from None
 
 
-def _nonce(sender: str, recipient: str, number: int) -> bytes:
-    """A cipher key lasts for one sum, which a site opens only once, and carries two boxes each way."""
-    return (2 * number + (sender > recipient)).to_bytes(12)
+def _zeros(codec: Codec) -> Vector:
+    """The vector whose every value is 0."""
+    vector = codec.zeros()
+    for lanes in codec.lanes:
+        lanes.words(vector)[:] = lanes.offset
+    return vector

@@ -1,5 +1,7 @@
 """Every message of a sum, and its form on the wire."""
 
+import hashlib
+from functools import cached_property
 from typing import Annotated, Literal, TypeVar
 
 import msgpack
@@ -25,27 +27,32 @@ class Open(Message):
     """
 
     stage: Literal["open"] = "open"
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     mode: Mode
     run: str
-    step: int
+    step: int = Field(ge=0)
     nonce: bytes
     sites: int = Field(ge=1)
     layout: bytes
     key: bytes
     task: bytes = b""
 
-    @property
+    @cached_property
+    def task_digest(self) -> str:
+        return hashlib.sha256(self.task).hexdigest()
+
+    @cached_property
     def sum_id(self) -> bytes:
         return digest(self.mode, self.run, self.step, self.nonce, self.sites, self.layout)
 
 
 class Share(Message):
-    """Names the starters, and forwards the neighbours' signed keys."""
+    """Names the starters, and forwards their encrypted intents, joined in that order, and the neighbours' keys."""
 
     stage: Literal["share"] = "share"
     sum_id: bytes
     starters: tuple[str, ...]
+    intents: bytes
     keys: dict[str, tuple[bytes, Proof]]
 
 
@@ -85,7 +92,7 @@ class Request(RootModel[Annotated[Open | Continuation, Field(discriminator="stag
 class Answer(Message):
     """`data` is for the coordinator and `boxes` concern one peer each.
 
-    `minimum` is the fewest contributors whose total the site joins. `recorded` names the sites that this step is tied
+    `minimum` is the fewest sites whose total the site joins. `recorded` names the sites that this step is tied
     to; the site enforces that by itself, so it is mere advice and is not signed.
     """
 

@@ -10,12 +10,28 @@ Mode = Literal["masked", "paillier", "none"]
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
 
+MIN_CONTRIBUTORS = 3
+
 
 class Policy(BaseModel, frozen=True, extra="forbid"):
-    """The privacy modes that a site accepts, and the fewest contributors whose total it joins."""
+    """The privacy modes that a site accepts, and the fewest sites whose total it joins, if its operator has said."""
 
     modes: tuple[Mode, ...] = Field(default=("masked",), min_length=1)
-    min_contributors: int = Field(default=3, ge=1)
+    min_contributors: int | None = Field(default=None, ge=1)
+
+    @property
+    def fewest_contributors(self) -> int:
+        """How many sites must have something to add."""
+        return self.min_contributors or MIN_CONTRIBUTORS
+
+    def fewest_participants(self, mode: Mode, roster_size: int) -> int:
+        """How many must take part. The coordinator picks them, so by default a masked sum takes most of the roster."""
+        majority = roster_size // 2 + 1 if mode == "masked" and self.min_contributors is None else 0
+        return max(self.fewest_contributors, majority)
+
+    def hides_abstention(self, mode: Mode) -> bool:
+        """A site that would make up a total alone has nothing to hide. In other modes the coordinator must count."""
+        return mode == "masked" and self.fewest_contributors > 1
 
 
 class Refusal(StrEnum):
@@ -25,6 +41,7 @@ class Refusal(StrEnum):
     MODE = auto()
     KEY = auto()
     LAYOUT = auto()
+    TASK = auto()
     TOO_FEW = auto()
     UNKNOWN_SITE = auto()
     BAD_SIGNATURE = auto()

@@ -9,18 +9,19 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from fedids.errors import FedidsError
 from fedids.privacy import sealing
-from fedids.privacy.codec import codec_for
+from fedids.privacy.codec import Codec, Vector, codec_for
 from fedids.privacy.journal import Journal
 from fedids.privacy.keys import Roster, SiteKeys
 from fedids.privacy.layout import Abstain, Arrays, Layout
-from fedids.privacy.masking import MaskedSum
+from fedids.privacy.masking import MaskedSum, Member
 from fedids.privacy.masks import Channels
 from fedids.privacy.messages import Abstention, Answer, Open, Refused, read_request
+from fedids.privacy.paillier import PublicKey
 from fedids.privacy.policy import Compute, Policy, Refusal, RefusedError, require
 from fedids.privacy.signatures import TAGGED, statement, tag, to_sign
 
-Contribute = Callable[[str, int, bytes], tuple[Layout, Arrays] | Abstain]
-"""From the run, the step and the task to this site's arrays."""
+Contribute = Callable[[Open], tuple[Layout, Arrays | Abstain] | Abstain]
+"""This site's arrays. A code beside a layout may depend on its rows, and is hidden if it can be. One alone is not."""
 
 logger = logging.getLogger(__name__)
 
@@ -33,12 +34,10 @@ class Responder:
     ) -> None:
         if roster.signing.get(keys.name) != keys.public:
             raise FedidsError(f"The roster does not list the key of site '{keys.name}'. Use both from the same kit.")
-        self._keys, self._roster, self._policy, self._compute = keys, roster, policy, compute
+        self._keys, self._policy, self._compute = keys, policy, compute
+        self._member = Member(keys, roster, Journal(journal), compute)
         self._signer = Ed25519PrivateKey.from_private_bytes(keys.signing)
-        self._journal = Journal(journal)
-        self._channels = Channels(keys.name)
-        self._opened: set[bytes] = set()
-        self._masked: MaskedSum | None = None
+        self.end_run()
 
     def respond(self, request: bytes, contribute: Contribute) -> bytes:
         """Never raises. Whatever goes wrong, a fixed code is all that leaves the site."""
@@ -47,9 +46,7 @@ class Responder:
         except RefusedError as refusal:
             return Refused(code=refusal.code).pack()
         except Exception as error:
-            logger.error("Site %s could not answer: %s: %s", self._keys.name, type(error).__name__, error)
-            logger.debug("Where it failed:", exc_info=True)
-            return Abstention(code=Abstain.FAILED).pack()
+            return Abstention(code=self._failed(error)).pack()
 
     def unseal(self, sealed: bytes, layout: Layout) -> Arrays:
         """Decrypt a Paillier total. One that is damaged, or not meant for this key and layout, raises FedidsError."""
@@ -57,46 +54,75 @@ class Responder:
             raise FedidsError(f"Site '{self._keys.name}' has no Paillier key. Issue keys with one.")
         return sealing.unseal(self._keys.paillier, sealed, layout, self._compute)
 
+    def end_run(self) -> None:
+        """Forget the run's channel key, so that whoever breaks in later cannot read its shares."""
+        self._run: str | None = None
+        self._channels = Channels(self._keys.name)
+        self._opened: set[bytes] = set()
+        self._masked: MaskedSum | None = None
+
     def _reply(self, packed: bytes, contribute: Contribute) -> Answer | Abstention:
         request, asked = self._compute(read_request, packed)
         if isinstance(request, Open):
-            answer = self._open(request, contribute)
+            answer = self._open(request, asked, contribute)
         elif self._masked and self._masked.sum_id == request.sum_id:
             answer = self._masked.answer(request)
         else:
             raise RefusedError(Refusal.OUT_OF_ORDER)
         if isinstance(answer, Abstain):
             return Abstention(code=answer)
-        minimum = self._policy.min_contributors
         stated = statement(request.sum_id, request.stage, answer.data, answer.boxes)
-        signed = to_sign(stated, asked, minimum)
+        signed = to_sign(stated, asked, self._minimum)
         tagged = self._masked if request.stage in TAGGED else None
         signature = tag(tagged.tag_key, signed) if tagged else self._signer.sign(signed)
-        return answer.model_copy(update={"minimum": minimum, "signature": signature})
+        return answer.model_copy(update={"minimum": self._minimum, "signature": signature})
 
-    def _open(self, request: Open, contribute: Contribute) -> Answer | Abstain:
-        require(request.mode in self._policy.modes, Refusal.MODE)
-        require(request.sites >= self._policy.min_contributors, Refusal.TOO_FEW)
-        require(request.sites <= len(self._roster.signing), Refusal.UNKNOWN_SITE)
+    def _open(self, request: Open, asked: bytes, contribute: Contribute) -> Answer | Abstain:
         key = self._keys.paillier.public if self._keys.paillier else None
-        require(request.mode != "paillier" or (key and key.fingerprint == request.key), Refusal.KEY)
-        require(request.sum_id not in self._opened, Refusal.REPLAYED)
-        self._opened.add(request.sum_id)
-        self._masked = None
-
-        contribution = contribute(request.run, request.step, request.task)
+        self._admit(request, key)
+        contribution = contribute(request)
         if isinstance(contribution, Abstain):
             return contribution
         layout, arrays = contribution
         codec = self._compute(codec_for, request.mode, tuple(layout.items()), request.sites)
         require(codec.fingerprint == request.layout, Refusal.LAYOUT)
-        vector = codec.encode(arrays)
+        vector = self._encode(codec, arrays)
         if isinstance(vector, Abstain):
-            return vector
-
-        if request.mode == "none":
+            if not self._policy.hides_abstention(request.mode):
+                return vector
+            if vector in (Abstain.NOT_FINITE, Abstain.OUT_OF_RANGE):
+                logger.warning("Site %s sends zeros in step %d: %s.", self._keys.name, request.step + 1, vector)
+        elif request.mode == "none":
             return Answer(data=vector.tobytes())
-        if request.mode == "paillier" and key:
+        elif request.mode == "paillier" and key:
             return Answer(data=sealing.encrypt(key, codec, vector))
-        self._masked = MaskedSum(self._channels, self._roster, self._journal, request, codec, vector, self._compute)
-        return self._masked.advertise(self._policy.min_contributors)
+        own = None if isinstance(vector, Abstain) else vector
+        self._masked = MaskedSum(self._member, self._channels, request, asked, codec, own)
+        return self._masked.advertise(self._minimum, self._policy.fewest_contributors)
+
+    def _admit(self, request: Open, key: PublicKey | None) -> None:
+        """Refuse what can be refused before any work, or else make this the sum under way."""
+        roster_size = len(self._member.roster.signing)
+        minimum = self._policy.fewest_participants(request.mode, roster_size)
+        require(request.mode in self._policy.modes, Refusal.MODE)
+        require(request.sites >= minimum, Refusal.TOO_FEW)
+        require(request.sites <= roster_size, Refusal.UNKNOWN_SITE)
+        require(request.mode != "paillier" or (key and key.fingerprint == request.key), Refusal.KEY)
+        require(request.sum_id not in self._opened, Refusal.REPLAYED)
+        recorded = self._member.journal.recorded(request.run, request.step)
+        require(not recorded or recorded.task in (None, request.task_digest), Refusal.REOPENED)
+        if request.run != self._run:
+            self.end_run()
+        self._opened.add(request.sum_id)
+        self._run, self._minimum, self._masked = request.run, minimum, None
+
+    def _encode(self, codec: Codec, arrays: Arrays | Abstain) -> Vector | Abstain:
+        try:
+            return arrays if isinstance(arrays, Abstain) else codec.encode(arrays)
+        except Exception as error:
+            return self._failed(error)
+
+    def _failed(self, error: Exception) -> Abstain:
+        logger.error("Site %s could not answer: %s: %s", self._keys.name, type(error).__name__, error)
+        logger.debug("Where it failed:", exc_info=True)
+        return Abstain.FAILED

@@ -1,11 +1,12 @@
 """The coordinator's part in a masked sum: relay the sites' messages, add their vectors, take the masks off."""
 
 from collections.abc import Mapping
+from functools import partial
 from itertools import islice
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from fedids.privacy import shamir
+from fedids.privacy import intents, shamir
 from fedids.privacy.codec import Codec, Vector
 from fedids.privacy.exchange import Exchange, Requests
 from fedids.privacy.graph import Graph, Participants
@@ -15,13 +16,16 @@ from fedids.privacy.policy import Refusal
 
 Answers = Mapping[str, Answer]
 
+_KEYS_SIZE = 2 * KEY_SIZE
+
 
 def masked_sum(exchange: Exchange, openings: Requests, codec: Codec) -> tuple[Vector, list[str]]:
     """The total and its contributors. There are none if too few sites stay to the end."""
     sum_id, nothing = exchange.sum_id, (codec.zeros(), list[str]())
 
     def advertises(site: str, answer: Answer) -> bool:
-        return len(answer.data) == 2 * KEY_SIZE and not answer.boxes and exchange.connect(site, answer.data[:KEY_SIZE])
+        is_whole = len(answer.data) == _KEYS_SIZE + intents.SIZE and not answer.boxes
+        return is_whole and exchange.connect(site, answer.data[:KEY_SIZE])
 
     adverts = exchange.enlist(openings, advertises)
     participants = Participants(sum_id, _starters(adverts, exchange.left_out), exchange.roster, exchange.compute)
@@ -33,11 +37,10 @@ def masked_sum(exchange: Exchange, openings: Requests, codec: Codec) -> tuple[Ve
     def inbox(site: str, sent: Answers) -> dict[str, bytes]:
         return {peer: sent[peer].boxes[site] for peer in neighbours[site] if peer in sent}
 
-    keys = {site: (adverts[site].data, exchange.proofs[site]) for site in graph.ring}
-    to_share = {
-        site: Share(sum_id=sum_id, starters=graph.ring, keys={peer: keys[peer] for peer in neighbours[site]})
-        for site in graph.ring
-    }
+    keys = {site: (adverts[site].data[:_KEYS_SIZE], exchange.proofs[site]) for site in graph.ring}
+    joined = b"".join(adverts[site].data[_KEYS_SIZE:] for site in graph.ring)
+    share = partial(Share, sum_id=sum_id, starters=graph.ring, intents=joined)
+    to_share = {site: share(keys={peer: keys[peer] for peer in neighbours[site]}) for site in graph.ring}
     shared = exchange.enlist(to_share, lambda site, answer: answer.boxes.keys() == neighbours[site])
     participants.drop(missing := tuple(neighbours.keys() - shared.keys()))
     if not participants.suffices():
@@ -69,7 +72,7 @@ def masked_sum(exchange: Exchange, openings: Requests, codec: Codec) -> tuple[Ve
         for site in dropped:
             key = X25519PrivateKey.from_private_bytes(_recover(site, graph, released))
             for peer in neighbours[site] & masked.keys():
-                masker.add_pairwise(site, key, peer, adverts[peer].data[KEY_SIZE:])
+                masker.add_pairwise(site, key, peer, adverts[peer].data[KEY_SIZE:_KEYS_SIZE])
     except ValueError:
         return nothing
     return total, list(masked)

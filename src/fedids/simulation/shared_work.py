@@ -7,6 +7,7 @@ from typing import Any
 from fedids.federation.messages import Task, split
 from fedids.federation.step import Schedule
 from fedids.models.neural.learner import NetworkFactory
+from fedids.privacy import intents
 from fedids.privacy.codec import codec_for
 from fedids.privacy.graph import Graph
 from fedids.privacy.messages import read_request
@@ -23,7 +24,7 @@ def set_up(plan: str, device: str, network: NetworkFactory | None) -> tuple[Setu
 
 
 _CACHE_SIZES: dict[Any, int] = {is_signed: 8192, PrivateKey.decrypt: 4, Graph: 2}
-_CACHE_SIZES |= dict.fromkeys([split, read_request, Task.unpack, set_up, codec_for], 1)
+_CACHE_SIZES |= dict.fromkeys([split, read_request, Task.unpack, set_up, codec_for, intents.split, intents.decrypt], 1)
 _CACHED = {function: lru_cache(size)(function) for function, size in _CACHE_SIZES.items()}
 
 
