@@ -247,7 +247,7 @@ def test_rounds_are_not_spent_while_the_sites_with_labels_are_away(bench, gone):
     with pytest.raises(WaitedError, match=r"a \(away\)"):
         bench.advance()
     bench.start(gone)
-    assert {record.contributors for record in bench.advance() if record.step == "train"} == {tuple("abc")}
+    assert {record.contributors for record in bench.advance() if record.step == "train"} == {tuple(SITES)}
 
 
 def test_a_step_to_which_nobody_has_anything_to_add_does_not_wait_for_the_absent(bench):

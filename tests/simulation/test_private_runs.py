@@ -46,7 +46,7 @@ def test_no_contribution_is_in_the_bytes_that_the_coordinator_receives(tmp_path,
 
     everything = b"".join(received)
     pieces = set()
-    for layout, arrays in (made for made in contributions if not isinstance(made, Abstain)):
+    for layout, arrays in (made for made in contributions if not isinstance(made[1], Abstain)):
         encoded = Codec(layout, 3).encode(arrays).tobytes()
         forms = [encoded, *(np.asarray(array, kind).tobytes() for array in arrays.values() for kind in "fd")]
         pieces |= {form[at : at + 16] for form in forms for at in range(0, len(form) - 15, 16)}

@@ -10,7 +10,6 @@ from fedids.deploy.kit import SERVER, Kit
 from fedids.deploy.orders import Reply, Request, RunStatus
 from fedids.deploy.transport import Transport
 from fedids.errors import FedidsError
-from fedids.privacy.layout import Abstain
 from fedids.progress import Progress
 from fedids.text import listed_with
 
@@ -81,7 +80,6 @@ class Admin:
 
 
 def _participation(status: RunStatus, kit: Kit) -> str:
-    codes = {name: status.left_out.get(name, "away") for name in kit.roster.sites if name not in status.taking_part}
-    others = {name: code for name, code in codes.items() if code != Abstain.NOTHING_TO_ADD}
+    others = {name: status.left_out.get(name, "away") for name in kit.roster.sites if name not in status.taking_part}
     without = f", without {listed_with(others)}" if others else ""
     return f"{len(kit.roster.sites) - len(others)} sites take part{without}."

@@ -79,7 +79,7 @@ class Server:
         for checkpoint in loop.run(checkpoint):  # noqa: B020
             checkpoint.save(self._file(status.run, CHECKPOINT_FILE))
             record, self._pause_s = checkpoint.history.records[-1], 1.0
-            attendance = {"taking_part": record.contributors, "left_out": record.left_out}
+            attendance = dict(zip(("taking_part", "left_out"), record.attendance(), strict=True))
             self._update(status, step=checkpoint.step, step_name=record.step, note="", **attendance)
             if status.state != "running":
                 raise _StoppedError

@@ -46,6 +46,18 @@ class Record:
         """The sites that contributed, or were there with nothing to add."""
         return {*self.contributors, *(name for name, code in self.left_out.items() if code == Abstain.NOTHING_TO_ADD)}
 
+    def attendance(self) -> tuple[tuple[str, ...], dict[str, str]]:
+        """For status lines: who was there for a total, whatever they had to add, and why the others were not."""
+        absent = _absences(self.left_out)
+        present = {*self.contributors, *self.left_out} - absent.keys() if self.contributors else ()
+        return tuple(sorted(present)), absent
+
+
+def _absences(left_out: Mapping[str, str]) -> dict[str, str]:
+    """The codes that say nothing of a site's rows. Beside sites that abstain, "too few" marks those that do not."""
+    telling = {*_ABSTAINING, _TOO_FEW} if _ABSTAINING & set(left_out.values()) else set()
+    return {name: code for name, code in left_out.items() if code not in telling}
+
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -112,17 +124,20 @@ class Coordinator:
                 continue
             outcome = self._collector.collect(lambda requests: self._call(SUM, requests), number, step.layout(), tasks)
             self._note(outcome, step, number)
-            absent = {name: code for name, code in outcome.left_out.items() if code not in _ABSTAINING}
-            if outcome.contributors or not (absent or away) or self._may_skip(step, snapshot, outcome, tasks):
+            all_answered = not away and set(outcome.left_out.values()) <= _ABSTAINING
+            if outcome.contributors or all_answered or self._may_skip(step, snapshot, outcome, tasks):
                 return outcome
+            absent = _absences(outcome.left_out)
             self._check_willing(snapshot, absent, more_may_come=bool(away))
             if _REOPENED in absent.values() and away:
                 self._wait(
                     f"The {step.name} step was opened before, and can be taken again only with the same sites. "
                     f"Bring back {listed_with(away)}, or stop the run and start a new one."
                 )
-            else:
+            elif absent or away:
                 self._wait(f"The {step.name} step has no total without {listed_with(absent | away)}.")
+            else:
+                self._wait(f"Too few sites have anything to add to the {step.name} step.")
 
     def _may_skip(self, step: Step, snapshot: Snapshot, outcome: Outcome, asked: Collection[str]) -> bool:
         """Whether a step that got no total is given up, although some sites were absent from it."""

@@ -1,5 +1,6 @@
 """A site's part in a masked sum: the five rounds of Bonawitz et al. (2017), against an active coordinator."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -16,6 +17,8 @@ from fedids.privacy.masks import COORDINATOR, KEY_SIZE, Channels, Masker
 from fedids.privacy.messages import Answer, Confirm, Continuation, Mask, Open, Share, Unmask
 from fedids.privacy.policy import Compute, Refusal, RefusedError, require
 from fedids.privacy.signatures import Proof, is_signed, statement
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,10 @@ class MaskedSum:
         self._check_participants()
         group_key = member.keys.group_key
         self._intents = member.compute(intents.decrypt, group_key, self.sum_id, request.starters, request.intents)
-        if not self._largest_group():
+        group = self._largest_group()
+        if self._vector is not None and self._site not in group:
+            log.warning("%s adds nothing to step %d: too few other sites do.", self._site, self._opening.step + 1)
+        if not group:
             return Abstain.NOTHING_TO_ADD
 
         holders = graph.holders(self._site)
@@ -132,14 +138,12 @@ class MaskedSum:
         present, adding = self._participants.present, self._adding - self._participants.absent
         require(adding and adding == self._largest_group(), Refusal.TOO_FEW)
         # Recorded before signing, not just before releasing: on a ring far fewer than a quorum need release shares.
-        opening, zeros = self._opening, tuple(sorted(set(present) - adding))
+        zeros = tuple(sorted(set(present) - adding))
         if self._recorded and self._recorded.task:
             require(zeros == self._recorded.zeros, Refusal.REOPENED)
         else:
-            entry = Entry(
-                run=opening.run, step=opening.step, contributors=present, task=opening.task_digest, zeros=zeros
-            )
-            self._member.journal.record(entry)
+            run, step, task = self._opening.run, self._opening.step, self._opening.task_digest
+            self._member.journal.record(Entry(run=run, step=step, contributors=present, task=task, zeros=zeros))
         return Answer(data=self._participants.view)
 
     def _unmask(self, request: Unmask) -> Answer:

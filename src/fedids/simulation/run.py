@@ -114,7 +114,7 @@ class Simulation:
             journal = folder.site_secrets / f"{position}.journal"
             handlers[name] = Site(keys[name], roster, policy, journal, join, compute_once).handle
         with LocalFleet(handlers, workers, warm_up=Setup(plan, device, network).family.prepare) as fleet:
-            loop = RunLoop(setup, fleet, roster, policy.min_contributors, _give_up, compute_once)
+            loop = RunLoop(setup, fleet, roster, policy.fewest_contributors, _give_up, compute_once)
             for checkpoint in loop.run(checkpoint):  # noqa: B020
                 folder.save(checkpoint)
                 if progress:
