@@ -1,9 +1,13 @@
+import shutil
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
+from deploy.bench import SITES, Bench
 from deploy.cluster import Cluster
 from samples import traffic_table
 
+from fedids.deploy import authority
 from fedids.tables.infer import infer_schema
 
 
@@ -20,3 +24,19 @@ def make_cluster(tmp_path):
             return stack.enter_context(Cluster(tmp_path, sites, **options))
 
         yield make
+
+
+@pytest.fixture(scope="module")
+def blank(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fleet")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(authority, "issue_keys", partial(authority.issue_keys, paillier_bits=512))
+        authority.create(folder / "kits", "127.0.0.1", 8002, list(SITES), 30)
+    for seed, name in enumerate(SITES):
+        traffic_table(300, seed).write_csv(folder / f"{name}.csv")
+    return folder
+
+
+@pytest.fixture
+def bench(blank, tmp_path):
+    return Bench(shutil.copytree(blank, tmp_path / "fleet"))

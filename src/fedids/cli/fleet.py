@@ -29,7 +29,6 @@ Kits = Annotated[Path, Argument(metavar="KITS", help="The folder that `init` mad
 OwnKit = Annotated[Path, Argument(metavar="KIT", help="This party's kit.")]
 AdminKit = Annotated[Path, Argument(metavar="KIT", help="The admin's kit.")]
 SiteName = Annotated[str, Argument(metavar="SITE")]
-MinSites = Annotated[int, Option(min=1, metavar="N", help="The fewest sites that may make up a total.")]
 
 _HAND_OUT = "Copy each kit in {} over the old one on its machine; a running server or site picks it up by itself."
 
@@ -111,7 +110,20 @@ def site(
     allow: Annotated[
         list[str] | None, Option(metavar="paillier|none", help="Accept this privacy mode as well as masked.")
     ] = None,
-    min_sites: MinSites = 3,
+    require: Annotated[
+        Literal["paillier"] | None, Option(help="Accept this privacy mode alone, and not masked.")
+    ] = None,
+    min_sites: Annotated[
+        int | None,
+        Option(
+            min=1,
+            metavar="N",
+            help="The fewest sites that may make up a total.  [default: most of the fleet, 3 with something to add]",
+        ),
+    ] = None,
+    schema: Annotated[
+        str | None, Option(metavar="FILE|SET", help="Accept only runs on this schema.json, known set or `flows`.")
+    ] = None,
     limit: Annotated[list[str] | None, Option(metavar="KEY=N", help="Change a limit on a recipe's work.")] = None,
     willingness: Annotated[float | None, Option(min=0, metavar="VALUE", help="For choosing a contract.")] = None,
     calibrate: Annotated[
@@ -123,12 +135,14 @@ def site(
     """Run a site: take part in the fleet's runs, and keep the model that each ends with."""
     with needs_extra("fleet"):
         from fedids.deploy.agent import Agent, Settings, policy_of
+        from fedids.deploy.columns import pinned_schemas
         from fedids.deploy.limits import Limits
 
     if not math.isfinite(willingness or 0):
         raise FedidsError(f"The willingness is {willingness}. Give a number from 0 up.")
-    policy, limits = policy_of(allow or [], min_sites), Limits.of(options.parse_pairs(limit))
-    settings = Settings(data, out or kit, policy, limits, exclude, willingness, calibrate, flagged, device)
+    policy, limits = policy_of(allow or [], min_sites, require), Limits.of(options.parse_pairs(limit))
+    schemas = () if schema is None else pinned_schemas(schema)
+    settings = Settings(data, out or kit, policy, limits, exclude, willingness, calibrate, flagged, device, schemas)
     _keep_running(kit, "site", lambda loaded: Agent(loaded, settings).serve())
 
 
@@ -142,7 +156,7 @@ def train(
     schema: Annotated[
         str | None, Option(metavar="FILE|SET", help="An agreed schema.json, or a known set.  [default: flows]")
     ] = None,
-    min_sites: MinSites = 3,
+    min_sites: Annotated[int, Option(min=1, metavar="N", help="The fewest sites that may make up a total.")] = 3,
     **run_options: Any,
 ) -> None:
     """Train one detector across the fleet, and bring back the run's folder."""

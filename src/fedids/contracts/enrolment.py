@@ -35,11 +35,11 @@ def enrol(
 
 
 def accept(
-    menu: Items, terms: ContractSettings, willingness: float, usable: NDArray[np.intp], seed: int
+    menu: Items, terms: ContractSettings, willingness: float, usable: NDArray[np.intp], capacity: float, seed: int
 ) -> tuple[bytes, NDArray[np.intp]] | None:
-    """The answer that takes the best item which a site's `usable` rows can fulfil, and the rows drawn for it."""
+    """The answer that takes the best item of at most `capacity` rows, and those drawn for it from the `usable` ones."""
     offered = Menu(*np.array(menu).T)
-    item = offered.choose(willingness, terms.effort_cost, available=len(usable) / terms.rows_per_unit)
+    item = offered.choose(willingness, terms.effort_cost, available=capacity / terms.rows_per_unit)
     if item is None:
         return None
     return str(item).encode(), np.sort(

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from fedids.data.site_data import SiteData
 from fedids.data.sources import Table
+from fedids.deploy.columns import check_cells, check_schema
 from fedids.deploy.connectivity import LogOnChange, probe, tls_context
 from fedids.deploy.installed import in_use, install
 from fedids.deploy.kit import KEYS, SERVER, Kit
@@ -28,11 +29,12 @@ from fedids.federation.step import State
 from fedids.files import write_atomically
 from fedids.privacy.keys import SiteKeys
 from fedids.privacy.messages import Refused
-from fedids.privacy.policy import Policy, Refusal
+from fedids.privacy.policy import Mode, Policy, Refusal
 from fedids.report.run import report_totals
 from fedids.simulation.partition import own_data
 from fedids.site import file
 from fedids.site.behaviours import behaviours_of
+from fedids.tables.schema import Schema
 from fedids.traffic.exclude import Exclusions
 from fedids.training.checkpoint import History
 from fedids.training.export import metrics_of, model_of
@@ -46,13 +48,17 @@ log = logging.getLogger(__name__)
 _PROBE_S = 10.0
 _ADVICE = {
     Refused(code=Refusal.MODE).pack(): "its privacy mode is not one that this site accepts (see --allow)",
+    Refused(code=Refusal.TASK).pack(): "the server gave this site another task than its peers",
     Refused(code=Refusal.TOO_FEW).pack(): "it has fewer sites than this one or a peer insists on (see --min-sites)",
 }
 
 
 @dataclass(frozen=True)
 class Settings:
-    """`out` is the folder for the site's models, runs and site file. Each model is calibrated on `calibrate`."""
+    """`out` is the folder for the site's models, runs and site file. Each model is calibrated on `calibrate`.
+
+    If there are `schemas`, a run must have one of them.
+    """
 
     data: Path
     out: Path
@@ -63,10 +69,13 @@ class Settings:
     calibrate: Path | None = None
     flagged: Flagged | None = None
     device: str = "cpu"
+    schemas: tuple[Schema, ...] = ()
 
 
-def policy_of(allowed: Sequence[str], minimum: int) -> Policy:
-    modes = ["masked", *(mode.strip() for some in allowed for mode in some.split(","))]
+def policy_of(allowed: Sequence[str], minimum: int | None, required: Mode | None = None) -> Policy:
+    if required and allowed:
+        raise FedidsError(f"--require {required} rules out every other mode. Leave --allow out.")
+    modes = [required or "masked", *(mode.strip() for some in allowed for mode in some.split(","))]
     with validating(f"--allow takes paillier or none, not {', '.join(modes[1:])}"):
         return Policy.model_validate({"modes": modes, "min_contributors": minimum})
 
@@ -84,8 +93,10 @@ class Agent:
         if (settings.out / file.SITE_FILE).exists():
             file.load(settings.out / file.SITE_FILE)  # and so is damage here
         settings.out.mkdir(parents=True, exist_ok=True)
-        keys = SiteKeys.load(kit.path / KEYS)
-        self._site = Site(keys, kit.roster, settings.policy, kit.path / "journal.jsonl", self._join)
+        keys, policy = SiteKeys.load(kit.path / KEYS), settings.policy
+        if settings.willingness is not None:  # a menu may leave most of the roster out
+            policy = Policy(modes=policy.modes, min_contributors=policy.fewest_contributors)
+        self._site = Site(keys, kit.roster, policy, kit.path / "journal.jsonl", self._join)
         self._turn = threading.Lock()
         self._unreadable: tuple[str, float, FedidsError] | None = None
         self._log_refusal, self._log_connection = LogOnChange(log.warning), LogOnChange(log.info)
@@ -115,7 +126,7 @@ class Agent:
         setup = Setup(Plan.from_json(plan), self._settings.device)
         data, willingness = self._load(setup.plan), self._settings.willingness or 0
         finish = partial(self._finish, setup)
-        return participate(setup, schedule_of(setup), self._kit.config.name, data, willingness, finish)
+        return participate(setup, schedule_of(setup), self._kit.config.name, data, willingness, finish, deployed=True)
 
     def _load(self, plan: Plan) -> SiteData:
         """A run learns from the rows that it first found, however the folder grows or the process restarts."""
@@ -136,6 +147,9 @@ class Agent:
             raise FedidsError("The run has no valid name.")
         if plan.recipe.privacy not in self._settings.policy.modes:
             raise FedidsError(f"The run's privacy is {plan.recipe.privacy}, which this site does not --allow.")
+        if self._settings.schemas and plan.schema not in self._settings.schemas:
+            raise FedidsError("The run's schema is not the one that this site was given with --schema.")
+        check_schema(plan.schema)
         self._settings.limits.check(plan)
 
     def _read(self, plan: Plan) -> SiteData:
@@ -155,6 +169,7 @@ class Agent:
         """The site's rows. Traffic also extends its site file, from which its behaviours come."""
         name, settings = self._kit.config.name, self._settings
         table = Table.read(settings.data, flow_features(plan.schema), settings.exclude, keeps_traffic=True)
+        check_cells(plan.schema, table.frame, table.source)
         data = own_data(name, table, plan.schema, plan.recipe)
         if table.traffic is None:
             return data

@@ -12,6 +12,7 @@ from fedids.data.agreement import agree_schema, choose_label
 from fedids.data.known import KNOWN
 from fedids.data.sources import Sources, Table
 from fedids.deploy.admin import Admin
+from fedids.deploy.columns import check_schema
 from fedids.deploy.kit import Kit
 from fedids.deploy.orders import Order, Request, pack_rows
 from fedids.detection.detector import Detector
@@ -93,6 +94,7 @@ def _order(kit: Kit, recipe: Recipe, sources: Sources, contracts: Path | None, m
     data = sources.coordinator_data
     own = None if data is None else Table.read(data, sources.features, sources.exclude)
     schema = _schema(sources, own)
+    check_schema(schema)
     schema = schema.binary() if recipe.data.classes == "binary" else schema
     plan = Plan(secrets.token_hex(16), recipe, schema, make_offer(contracts, recipe)[1])
     rows = coordinator_data(own, schema, recipe)

@@ -52,12 +52,33 @@ _UNIX_SECONDS = (9.4e8, 2.6e9)
 
 def leak(column: pl.Series, labels: pl.Series | None, benign: Sequence[str]) -> str | None:
     """Why a column must not be a feature, or None if it may be. `labels` are the rows' class names."""
-    name = _words(column.name)
-    cells = column.drop_nulls()
+    name, cells = _words(column.name), column.drop_nulls()
+    reason = _by_name(name, cells) or _by_content(name, cells)
+    return reason or (LABEL if _restates(column, name, labels, benign) else None)
+
+
+def identifier(column: pl.Series) -> str | None:
+    """Why a column may be neither a feature nor a label: it says who, where or when."""
+    name, cells = _words(column.name), column.drop_nulls()
+    reason = _by_name(name, cells)
+    return _by_content(name, cells) if reason in (None, LABEL) else reason
+
+
+def identifier_among(values: Sequence[str]) -> str | None:
+    """The same, if any one of some category values or labels is an address or a time."""
+    texts = pl.Series(values, dtype=pl.String).str.strip_chars()
+    return next((reason for reason, pattern in _CONTENTS.items() if texts.str.contains(pattern).any()), None)
+
+
+def _by_name(name: str, cells: pl.Series) -> str | None:
     for reason, pattern in _NAMES.items():
         if re.fullmatch(pattern, name) and not _is_measurement(reason, name, cells):
             return reason
-    if column.dtype == pl.String:
+    return None
+
+
+def _by_content(name: str, cells: pl.Series) -> str | None:
+    if cells.dtype == pl.String:
         sample = cells.gather_every(max(1, len(cells) // _SAMPLE_ROWS))
         for reason, pattern in _CONTENTS.items():
             if 2 * sample.str.contains(pattern).sum() > len(sample):
@@ -67,7 +88,7 @@ def leak(column: pl.Series, labels: pl.Series | None, benign: Sequence[str]) -> 
             return TIME
         if _is_counter(cells, name):
             return ROW_ID
-    return LABEL if _restates(column, name, labels, benign) else None
+    return None
 
 
 def _words(name: str) -> str:

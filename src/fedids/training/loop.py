@@ -5,9 +5,13 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from fedids.contracts.enrolment import accept, enrol
 from fedids.data.site_data import SiteData, derive_seed
 from fedids.detection.trimming import PASSES
+from fedids.errors import FedidsError
+from fedids.features.rows import UNLABELLED, Rows
 from fedids.features.sets import feature_set
 from fedids.federation.coordinator import Coordinator, Record, Snapshot
 from fedids.federation.messages import Fleet
@@ -20,6 +24,7 @@ from fedids.privacy.policy import Compute
 from fedids.training.checkpoint import Checkpoint
 from fedids.training.export import result_of
 from fedids.training.plan import Setup
+from fedids.training.recipe import Recipe
 from fedids.training.steps.behaviours import BehavioursStep
 from fedids.training.steps.novelty import BaselineStep, CalibrateStep, TrimStep
 from fedids.training.steps.totals import ProfileStep, ScoreStep
@@ -101,7 +106,14 @@ class RunLoop:
 
 
 def participate(
-    setup: Setup, schedule: Schedule, name: str, data: SiteData, willingness: float, finish: Callable[[State], None]
+    setup: Setup,
+    schedule: Schedule,
+    name: str,
+    data: SiteData,
+    willingness: float,
+    finish: Callable[[State], None],
+    *,
+    deployed: bool = False,
 ) -> Participation:
     """Under a contract, a site trains on the rows contracted for and no more. If it declines, it has no part."""
     menu, recipe = setup.plan.menu, setup.recipe
@@ -111,7 +123,23 @@ def participate(
     labelled = usable[data.training.labels[usable] >= 0]
     if recipe.training.needs_labels and len(labelled):
         usable = labelled
-    if accepted := accept(menu, recipe.contracts, willingness, usable, derive_seed(recipe.seed, name, "contract")):
+    capacity = _rounded_capacity(data, recipe) if deployed else len(usable)
+    seed = derive_seed(recipe.seed, name, "contract")
+    if accepted := accept(menu, recipe.contracts, willingness, usable, capacity, seed):
         answer, rows = accepted
         return Participation(schedule, replace(data, training=data.training.take(rows)), finish, answer)
     return Participation(schedule, None, finish)
+
+
+def _rounded_capacity(data: SiteData, recipe: Recipe) -> float:
+    """A site's choice from a fine menu shows how many rows it can supply, so it counts them down to a power of two.
+
+    The count comes before the split and ignores the classes, or a coordinator could move it across a power at will.
+    """
+    if recipe.data.fraction < 1:
+        raise FedidsError("The run offers contracts on a fraction of the rows. Leave data.fraction at 1.")
+    rows = Rows.concatenate([data.training, data.validation, data.test])
+    if recipe.training.needs_labels and (labelled := np.flatnonzero(rows.labels != UNLABELLED)).size:
+        rows = rows.take(labelled)
+    power = (1 << len(rows.without_labels().distinct()).bit_length()) // 2
+    return power * (1 - recipe.data.test) * (1 - recipe.data.validation)

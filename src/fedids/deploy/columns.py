@@ -1,0 +1,64 @@
+"""Which columns a deployed site lets a run use. The coordinator writes the schema, so the site checks it."""
+
+from pathlib import Path
+
+import polars as pl
+
+from fedids.data.known import KNOWN
+from fedids.errors import FedidsError
+from fedids.features.sets import FLOW_FEATURES, FlowFeatures, feature_set
+from fedids.tables.cells import is_label_name, key, to_names
+from fedids.tables.header import tidy_names
+from fedids.tables.infer import MAX_CLASSES, _free_text
+from fedids.tables.leaks import identifier, identifier_among
+from fedids.tables.reading import typed
+from fedids.tables.schema import Schema
+
+
+def pinned_schemas(source: str) -> tuple[Schema, ...]:
+    """What `--schema` admits: a schema.json, "flows", or a known set with any of its labels; each also as binary."""
+    if source in KNOWN:
+        schemas = [KNOWN[source].schema(label) for label in KNOWN[source].classes]
+    else:
+        schemas = [FLOW_FEATURES.schema if source == FLOW_FEATURES.schema.name else Schema.load(Path(source))]
+    return (*schemas, *(schema.binary() for schema in schemas))
+
+
+def check_schema(schema: Schema) -> None:
+    """Fail if the schema itself names an address or a time, or takes from traffic what is no feature or label."""
+    listed = {column.name: column.values for column in schema.categories}
+    if schema.label is not None:
+        listed[schema.label] = (*schema.classes, *schema.aliases)
+    for name, values in listed.items():
+        if reason := identifier_among(values):
+            raise _refusal(name, reason)
+    features = feature_set(schema)
+    if not isinstance(features, FlowFeatures):
+        return
+    offered = {(column.name, column.kind) for column in features.schema.columns}
+    for column in schema.columns:
+        if (column.name, column.kind) not in offered:
+            raise _refusal(column.name, "no feature of a flow")
+    if schema.label is not None and not is_label_name(schema.label):
+        raise _refusal(schema.label, "no label of a flow")
+
+
+def check_cells(schema: Schema, frame: pl.DataFrame, source: str) -> None:
+    """Fail if a column that the schema names holds addresses, times or ids at this site, whatever it is called."""
+    features = () if feature_set(schema).is_traffic else (column.name for column in schema.columns)
+    named, label = set(map(key, features)), None if schema.label is None else key(schema.label)
+    for name, column in zip(tidy_names(frame.columns, source), frame.get_columns(), strict=True):
+        if key(name) not in named and key(name) != label:
+            continue
+        cells = typed(column.alias(name), source)
+        if cells.count() and (reason := identifier(cells) or _free_text(cells)):
+            raise _refusal(name, reason)
+        if key(name) == label and to_names(cells).n_unique() > MAX_CLASSES + 1:
+            raise _refusal(name, "too varied to be a label")
+
+
+def _refusal(column: str, reason: str) -> FedidsError:
+    return FedidsError(
+        f"The run's schema uses the column {column!r}, which is {reason}. A site never offers an address, a time or "
+        "an id as a feature or a label. Take the column out of the schema, or check --label."
+    )
