@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fedids.api import Run, design_contracts, devices, learn, read, train
+from fedids.api import Run, design_contracts, devices, learn, list_incidents, mark, read, train, unmark
 from fedids.errors import FedidsError, needs_extra
 
 if TYPE_CHECKING:
@@ -22,8 +22,11 @@ __all__ = [
     "devices",
     "find_incidents",
     "learn",
+    "list_incidents",
+    "mark",
     "read",
     "train",
+    "unmark",
 ]
 
 _IMPORTED_ON_USE = {

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from fedids.errors import needs_extra
 from fedids.files import File, sole_writer
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from fedids.site.habits import Habits
     from fedids.site.inventory import Device
     from fedids.training.recipe import Recipe
+    from fedids.triage.queue import Entry, Verdict
 
 log = logging.getLogger(__name__)
 
@@ -104,6 +105,39 @@ def devices(site: File) -> "list[Device]":
     from fedids.site.inventory import devices_of
 
     return devices_of(load(site_path(site)))
+
+
+def list_incidents(site: File, verdict: "Verdict | None" = None) -> "list[Entry]":
+    """The incidents that `detect` has recorded in a site file, the latest last, each with its verdict if it has one.
+
+    `verdict` picks those that are "unreviewed", an "attack" or "harmless".
+    """
+    from fedids.site.file import site_path
+    from fedids.triage.queue import Filter, search
+
+    return search(site_path(site), Filter(verdict), "oldest")
+
+
+def mark(
+    site: File, incident: str, verdict: Literal["attack", "harmless"], *, as_class: str | None = None, note: str = ""
+) -> "Entry":
+    """Give a verdict on the incident with this id, in place of any that it had.
+
+    The site no longer reports what a harmless one did. An attack is never learned as normal, and its flows are labels
+    for the next run, of the class `as_class`.
+    """
+    from fedids.site.file import site_path
+    from fedids.triage import verdicts
+
+    return verdicts.mark(site_path(site), incident, verdict, as_class, note)
+
+
+def unmark(site: File, incident: str, *, note: str = "") -> "Entry":
+    """Take back an incident's verdict, and all that it taught the site."""
+    from fedids.site.file import site_path
+    from fedids.triage import verdicts
+
+    return verdicts.undo(site_path(site), incident, note)
 
 
 def read(path: File) -> "pl.DataFrame":

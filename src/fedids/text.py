@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
+from fedids.errors import FedidsError
+
 if TYPE_CHECKING:
     import polars as pl
 
@@ -10,6 +12,13 @@ if TYPE_CHECKING:
 def printable(text: str) -> str:
     """Spell out control characters, so that they cannot steer a terminal."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def stored_text(text: str, what: str, longest: int) -> str:
+    """A user's own words, to be kept: trimmed, and with a question mark for any byte that is no text."""
+    if len(text := text.strip()) > longest:
+        raise FedidsError(f"{what} may have {longest:,} characters, and this one has {len(text):,}.")
+    return text.encode(errors="replace").decode()
 
 
 def to_csv(frame: "pl.DataFrame", *, header: bool = True, decimals: int | None = None) -> str:

@@ -9,7 +9,21 @@ from typing import Annotated
 
 import typer
 
-from fedids.cli import calibrate, commands, compare, contracts, data, demo, detect, evaluate, fleet, flows, site, train
+from fedids.cli import (
+    calibrate,
+    commands,
+    compare,
+    contracts,
+    data,
+    demo,
+    detect,
+    evaluate,
+    fleet,
+    flows,
+    site,
+    train,
+    triage,
+)
 from fedids.cli.terminal import stderr
 from fedids.errors import FedidsError
 from fedids.text import printable
@@ -39,6 +53,9 @@ for command in (
     detect.detect,
     site.learn,
     site.devices,
+    triage.incidents,
+    triage.mark,
+    triage.unmark,
     calibrate.calibrate,
     flows.flows,
     commands.commands,

@@ -70,6 +70,10 @@ class FlowFeatures(FeatureSet):
     def add(self, records: pl.DataFrame, windows: Windows) -> pl.DataFrame:
         return windows.add(records, False if self.lasting is None else self.lasting).with_columns(**self._columns)
 
+    def of_counted(self, flows: pl.DataFrame) -> pl.DataFrame:
+        """The same for flows that have their counts already."""
+        return flows.with_columns(lasting=False if self.lasting is None else self.lasting).with_columns(**self._columns)
+
     @cached_property
     def _columns(self) -> dict[str, pl.Expr]:
         # A port's number is no quantity: 22 is no closer to 23 than to 443.

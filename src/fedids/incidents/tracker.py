@@ -5,8 +5,8 @@ Findings are taken one at a time, so the incidents do not depend on where batche
 
 import heapq
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import get_args
 
@@ -26,6 +26,7 @@ QUIET_S, SITE_QUIET_S = 1800.0, 86_400.0
 _HOLD_S, _ANOMALY_HOLD_S = 1.0, 30.0
 """The wait between proof and report. The first flows of a scan or a flood look like anomalies."""
 _MOST_CASES = 20_000
+_FLOODED = " flooded"
 
 
 @dataclass
@@ -81,6 +82,23 @@ class Tracker:
             self._close(case, self.now, reports)
         self.alarms.clear()
         return reports
+
+    def standing(self, hosts: Container[str]) -> list[Incident]:
+        """The open incidents of these hosts as they stand now, which may be more than was last reported."""
+        own = ((story, self._cases_of(key)) for key, story in self.stories.items())
+        return [
+            replace(story).report(cases, "open", self.now, self.site) for story, cases in own if cases[0].host in hosts
+        ]
+
+    def dismiss(self, ids: Container[str]) -> list[Incident]:
+        """Close these incidents now, so that whatever their hosts do next opens new ones."""
+        reports: list[Incident] = []
+        for case in [case for key, story in self.stories.items() if story.id in ids for case in self._cases_of(key)]:
+            self._close(case, self.now, reports)
+        return reports
+
+    def _cases_of(self, story_key: str) -> list[Case]:
+        return [self.cases[kind][story_key.removesuffix(_FLOODED)] for kind in self.stories[story_key].kinds]
 
     def _passed(self, flows: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:
         """The flows without a flag that can matter: those of hosts that have a case, or get one in this batch."""
@@ -198,7 +216,7 @@ class Tracker:
 
 def _story_key(case: Case) -> str:
     """What is done to a host is another story than what it does."""
-    return f"{case.host} flooded" if case.kind == "flood" else case.host
+    return case.host + _FLOODED if case.kind == "flood" else case.host
 
 
 def _report_time(case: Case) -> float:

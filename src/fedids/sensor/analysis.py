@@ -1,5 +1,6 @@
 """One network's records to verdicts, findings and incidents, a batch at a time."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
@@ -24,17 +25,21 @@ from fedids.site.habits import Habits
 from fedids.site.leases import Leases
 from fedids.site.roles import Roles
 from fedids.traffic.records import Records
+from fedids.triage.attribution import of_incidents
+from fedids.triage.decisions import Decisions
+from fedids.triage.evidence import Evidence, Judged, with_hosts
 
 _LENGTH_BYTES = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Knowledge:
-    """What traffic is judged by: a model, a site's habits if they are known, and the user's allow rules."""
+    """What traffic is judged by: a model, a site's habits if they are known, and the user's rules and decisions."""
 
     model: Model
     habits: Habits | None = None
     rules: list[AllowRule] = field(default_factory=list)
+    decisions: Decisions = field(default_factory=Decisions)
 
     @cached_property
     def roles(self) -> Roles | None:
@@ -51,7 +56,8 @@ class Report:
     """What a batch came to, and the traffic's clock after it.
 
     `flows` have their features, their verdict and the reason that they are `allowed`, or no columns while time only
-    passes. `silenced` has the `allowed` reason of each flow or other record that a rule silenced.
+    passes. `silenced` has the `allowed` reason of each flow or other record that a rule or a verdict
+    silenced. `evidence` is that of the findings which are, or may become, part of an incident.
     """
 
     now: float
@@ -59,6 +65,7 @@ class Report:
     changes: list[Finding] = field(default_factory=list)
     flows: pl.DataFrame = field(default_factory=pl.DataFrame)
     silenced: pl.Series = field(default_factory=pl.Series)
+    evidence: Evidence | None = None
 
 
 @dataclass
@@ -82,7 +89,11 @@ class Analysis:
         """The name of the site whose habits were last used."""
         return self._memory.tracker.site
 
-    def add(self, records: Records, knowledge: Knowledge) -> Report:
+    @property
+    def tracker(self) -> Tracker:
+        return self._memory.tracker
+
+    def add(self, records: Records, knowledge: Knowledge, *, with_evidence: bool = False) -> Report:
         model, memory = knowledge.model, self._memory
         batch = featurise(records.flows, model.schema, self._windows, "The traffic")
         scored = score(model, batch, knowledge.rule).with_row_index("row")
@@ -95,12 +106,22 @@ class Analysis:
         flows = detectors_view(scored, observed)
         findings = in_order([*(find(flows) for find in MODEL_DETECTORS), *found], flows)
 
-        reasons = allowed_by(knowledge.rules, findings)
+        judged = Judged(scored, observed, observed.habits.renamed | memory.leases.devices if observed else {})
+        reasons = allowed_by(knowledge.rules, findings).fill_null(knowledge.decisions.excusing(findings, judged))
         findings = findings.with_columns(is_allowed=reasons.is_not_null())
-        changes = memory.changes.add(findings.filter("is_change", is_allowed=False))
+        changes = memory.changes.add(findings.filter("is_change", is_allowed=False), knowledge.decisions.accepted)
+        forgeries = dict(memory.tracker.blame.forgeries)
         incidents = memory.tracker.add(findings.filter(is_change=False), flows, model.rule.false_alarms, model.sha256)
         silenced = findings["row", "is_change"].with_columns(allowed=reasons).drop_nulls().filter(is_change=False)
-        return Report(memory.tracker.now, incidents, changes, *_with_allowed(scored, silenced))
+        evidence = None
+        if with_evidence and (counted := findings.filter(is_change=False, is_allowed=False)).height:
+            counted = of_incidents(with_hosts(counted, forgeries), memory.tracker, incidents)
+            evidence = Evidence.of(counted, judged) if counted.height else None
+        return Report(memory.tracker.now, incidents, changes, *_with_allowed(scored, silenced), evidence)
+
+    def dismiss(self, ids: Collection[str]) -> Report:
+        """Close those of these incidents that are open."""
+        return Report(self._memory.tracker.now, self._memory.tracker.dismiss(ids))
 
     def wait(self, seconds: float) -> Report:
         """Let time pass without traffic."""

@@ -4,7 +4,7 @@ import logging
 from collections import Counter, deque
 from dataclasses import dataclass
 
-from fedids.text import percent
+from fedids.text import percent, printable
 
 REPORT_S = 60.0
 
@@ -34,16 +34,30 @@ class Health:
     def __init__(self, source: str) -> None:
         self._source = source
         self._before: Counter[str] = Counter()
-        self._minutes: deque[Counter[str]] = deque(maxlen=_RECENT_REPORTS)
+        self.minutes: deque[Counter[str]] = deque(maxlen=_RECENT_REPORTS)
         self._silent_minutes = 0
-        self._is_silent = self._has_drifted = False
+        self._silence = self._drift = ""
+        self._losses: list[str] = []
 
     def check(self, vitals: Vitals) -> None:
         """Report, and look for trouble. Call once a minute."""
-        self._minutes.append(minute := self.report(vitals))
-        recent = sum(self._minutes, Counter[str]())
-        self._check_silence(_heard(minute), recent["flows"] / len(self._minutes))
+        self.minutes.append(minute := self.report(vitals))
+        recent = sum(self.minutes, Counter[str]())
+        self._check_silence(_heard(minute), recent["flows"] / len(self.minutes))
         self._check_drift(recent["flows"] - recent["silenced"], recent["flagged"] - recent["silenced"], vitals.budget)
+
+    def troubles(self, vitals: Vitals) -> list[str]:
+        """The warnings that still hold."""
+        stale = "A file has changed and cannot be loaded, so its last good version is in use. The log says which."
+        unkept = "The sensor cannot keep its state, so a restart loses its evidence and may repeat alerts."
+        texts = (
+            self._silence,
+            *self._losses,
+            self._drift,
+            stale * bool(vitals.stale_files),
+            unkept * (not vitals.is_state_kept),
+        )
+        return [printable(text) for text in texts if text]
 
     def report(self, vitals: Vitals) -> Counter[str]:
         """Log and return the counts since the last report."""
@@ -56,34 +70,42 @@ class Health:
             f"{minute['unreadable']:,} unreadable; "
             f"model {vitals.model_sha256[:12]} is {vitals.model_age_s / 86_400:.1f} days old."
         )
+        self._losses = []
         if minute["drops"]:
-            _log.warning(f"The kernel dropped {minute['drops']:,} packets. Mirror less traffic, or follow Zeek's log.")
+            self._losses.append(
+                f"The kernel dropped {minute['drops']:,} packets. Mirror less traffic, or follow Zeek's log."
+            )
         if minute["unreadable"] > _heard(minute):
-            _log.warning(f"Most of what comes from {self._source} is unreadable. Is it the right source?")
+            self._losses.append(f"Most of what comes from {self._source} is unreadable. Is it the right source?")
+        for loss in self._losses:
+            _log.warning(loss)
         return minute
 
     def _check_silence(self, heard: int, usual_flows: float) -> None:
         minutes = self._silent_minutes = 0 if heard else self._silent_minutes + 1
-        if heard and self._is_silent:
-            self._is_silent = False
+        if heard and self._silence:
+            self._silence = ""
             _log.info(f"Traffic from {self._source} is back.")
-        elif not self._is_silent and (minutes >= _LONGEST_SILENCE or minutes * usual_flows >= _TELLING_FLOWS):
-            self._is_silent = True
-            _log.warning(f"No traffic from {self._source} for {minutes} min. Check the link, the mirror or the logger.")
+        elif not self._silence and (minutes >= _LONGEST_SILENCE or minutes * usual_flows >= _TELLING_FLOWS):
+            self._silence = (
+                f"No traffic from {self._source} for {minutes} min. Check the link, the mirror or the logger."
+            )
+            _log.warning(self._silence)
 
     def _check_drift(self, flows: int, flagged: int, budget: float) -> None:
         expected = budget * flows
         is_far = not _TOO_QUIET * expected <= flagged <= _TOO_NOISY * expected
         has_drifted = is_far and abs(flagged - expected) >= _TELLING_FLOWS
-        if has_drifted and not self._has_drifted:
+        if has_drifted and not self._drift:
             cause = "Unless incidents explain it" if flagged > expected else "The detector may be missing attacks"
-            _log.warning(
+            self._drift = (
                 f"{percent(flagged / flows)} of recent flows are flagged, and the budget is {percent(budget)}. "
                 f"{cause}: run `fedids calibrate` on recent traffic."
             )
-        elif self._has_drifted and not has_drifted:
+            _log.warning(self._drift)
+        elif self._drift and not has_drifted:
+            self._drift = ""
             _log.info("The flagged share is near the budget again.")
-        self._has_drifted = has_drifted
 
 
 def _heard(minute: Counter[str]) -> int:

@@ -4,6 +4,9 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from math import inf
+from operator import is_not
 from pathlib import Path
 
 import numpy as np
@@ -18,27 +21,43 @@ from fedids.incidents.allow import AllowRule, load_rules
 from fedids.incidents.incident import Incident
 from fedids.sensor.analysis import Analysis, Knowledge, Report
 from fedids.sensor.health import Vitals
+from fedids.sensor.recorder import Recorder
 from fedids.sensor.reloading import Reloading
 from fedids.sensor.sites import LEARN_HOURS, SiteChoice
+from fedids.site.database import BRIEF_WAIT_S
 from fedids.tables.schema import ATTACK
 from fedids.traffic.order import Continuity
 from fedids.traffic.records import Records
+from fedids.triage.devices import raised
 
+_LAST_WAIT_S = 60.0
 _log = logging.getLogger(__name__)
 
 
 class Sensor:
-    """`counts` totals `flows`, `flagged`, `silenced` and `incidents`; `silenced` counts records by a rule's reason."""
+    """`counts` totals `flows`, `flagged`, `silenced` and `incidents`; `silenced` counts records by a rule's reason.
+
+    Unless `record` is false, incidents and changes are kept in the site file.
+    """
 
     def __init__(
-        self, model: File, allow: File | None = None, site: File | None = None, learn_hours: float = LEARN_HOURS
+        self,
+        model: File,
+        allow: File | None = None,
+        site: File | None = None,
+        learn_hours: float = LEARN_HOURS,
+        *,
+        record: bool = True,
     ) -> None:
         self.counts: Counter[str] = Counter()
         self.silenced: Counter[str] = Counter()
-        self._model = Reloading(model_path(model), _load_model)
+        self.model_path = model_path(model)
+        self._model = Reloading(self.model_path, _load_model)
         self._allow = Reloading(Path(allow), self._load_rules) if allow else None
-        self.site = SiteChoice(model_path(model), site, learn_hours)
+        self.site = SiteChoice(self.model_path, site, learn_hours)
         self.analysis, self._knowledge = Analysis(), Knowledge(self._model.value)
+        self.recorder, self._records, self._is_live = Recorder(), record, False
+        self._dismissed: frozenset[str] = frozenset()
         self._expired: set[AllowRule] = set()
 
     def read(self, paths: Iterable[File]) -> Iterator[Report]:
@@ -55,7 +74,7 @@ class Sensor:
                 ):
                     if continuity.is_broken_by(records.flows, is_new_input=not number):
                         yield self.counted(self.analysis.flush())
-                        self.analysis = Analysis()
+                        self.analysis, self.recorder = Analysis(), Recorder()
                         self.site.begin()
                     yield self.analyse(records, is_live=False)
         except FedidsError:
@@ -68,11 +87,15 @@ class Sensor:
         self.analysis.restore(content)
         self.site.resume(self.analysis.site)
 
-    def reload(self) -> None:
-        """Load the files that have changed."""
+    def reload(self) -> Report:
+        """Load the files that have changed, and close the incidents that were marked harmless meanwhile."""
         self._model.refresh()
         if self._allow:
             self._allow.refresh()
+        if self.site.view:
+            self.site.view.refresh()
+        before, self._dismissed = self._dismissed, self.site.decisions.dismissed
+        return self.counted(self.analysis.dismiss(() if before is self._dismissed else self._dismissed))
 
     def analyse(self, records: Records, *, is_live: bool) -> Report:
         rules = self._allow.value if self._allow else self._knowledge.rules
@@ -80,17 +103,33 @@ class Sensor:
             self._expired.add(rule)
             _log.warning(f"The allow rule '{rule.reason}' has expired, and silences nothing.")
         model, habits, known = self._model.value, self.site.habits_for(records, is_live=is_live), self._knowledge
-        if model is not known.model or habits is not known.habits or rules is not known.rules:
-            self._knowledge = Knowledge(model, habits, rules)
-        report = self.analysis.add(records, self._knowledge)
+        decisions, self._is_live = self.site.decisions, is_live
+        if any(
+            map(is_not, (model, habits, rules, decisions), (known.model, known.habits, known.rules, known.decisions))
+        ):
+            self._knowledge = Knowledge(model, habits, rules, decisions)
+        report = self.analysis.add(records, self._knowledge, with_evidence=self._records and self.site.may_have_file)
         flagged = int((report.flows["verdict"] == ATTACK).sum())
         self.counts.update(flows=report.flows.height, flagged=flagged, silenced=report.flows["allowed"].count())
         self.silenced.update(dict(report.silenced.value_counts().iter_rows()))
         return self.counted(report)
 
     def counted(self, report: Report) -> Report:
+        """Count and record a report, and give it with each severity raised by the importance of its devices."""
         self.counts["incidents"] += sum(incident.status == "open" for incident in report.incidents)
-        return report
+        if self._records and self.site.may_have_file:
+            self.recorder.add(report)
+            if report.now == inf:
+                self.save(_LAST_WAIT_S)
+            elif self.recorder.is_due or (self._is_live and (report.incidents or report.changes)):
+                self.save()
+        levels = self.site.decisions.importances
+        return replace(report, incidents=[raised(incident, levels) for incident in report.incidents])
+
+    def save(self, wait_s: float = BRIEF_WAIT_S) -> None:
+        """Write what waits to be recorded."""
+        if self._records:
+            self.recorder.save(self.site.view.path if self.site.view else None, self.analysis.tracker, wait_s)
 
     def _load_rules(self, path: Path) -> list[AllowRule]:
         model = self._model.value
@@ -104,7 +143,10 @@ class Sensor:
 
 
 def find_incidents(model: File, *inputs: File, allow: File | None = None, site: File | None = None) -> list[Incident]:
-    """The incidents in captures, logs or folders of them, the earliest first. `site` is a site's name or file."""
+    """The incidents in captures, logs or folders of them, the earliest first. `site` is a site's name or file.
+
+    They are also recorded in the site file, where `mark` finds them.
+    """
     return closed(Sensor(model, allow, site).read(inputs))
 
 

@@ -11,13 +11,15 @@ from fedids.detection.learning import Learner
 from fedids.detection.model import MODEL_FILE
 from fedids.errors import FedidsError
 from fedids.files import File
-from fedids.sensor.reloading import Reloading
+from fedids.sensor.site_view import SiteView
 from fedids.site import file
+from fedids.site.database import BRIEF_WAIT_S, WAIT_S, BusyError
 from fedids.site.habits import Habits
 from fedids.site.matching import matching_site
 from fedids.text import listed
 from fedids.traffic.order import split_at, time_span
 from fedids.traffic.records import Records
+from fedids.triage.decisions import Decisions
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +27,7 @@ LEARN_HOURS = 24.0
 _MATCH_ROWS, _MATCH_S = 25_000, 600
 """Live traffic is given this long to show whose it is."""
 _SAVE_S = 600
+_UNDECIDED = Decisions()
 _MISSES = (
     "so the model judges alone. That finds scans, floods and odd flows, and misses new devices, conversations and "
     "commands, spoofing, beacons and silence."
@@ -44,7 +47,7 @@ class SiteChoice:
             (path for path in beside.values() if path.name == file.SITE_FILE and path.parent == model.parent), None
         )
         self._candidates = {} if given else beside
-        self._path, self._file = given, Reloading(given, file.load) if given else None
+        self.view = SiteView(given) if given else None
         self._seen, self._is_settled, self._said = Records(), False, ""
         self._learn_hours, self._learner, self._unsaved, self._saved = (
             learn_hours,
@@ -55,12 +58,20 @@ class SiteChoice:
 
     @property
     def is_stale(self) -> bool:
-        return bool(self._file and self._file.is_stale)
+        return bool(self.view and self.view.is_stale)
+
+    @property
+    def may_have_file(self) -> bool:
+        return self.view is not None or not self._is_settled
+
+    @property
+    def decisions(self) -> Decisions:
+        return self.view.decisions if self.view else _UNDECIDED
 
     def begin(self) -> None:
         """Forget the choice, for the traffic of another network."""
         if self._candidates:
-            self._path, self._file, self._seen, self._is_settled = None, None, Records(), False
+            self.view, self._seen, self._is_settled = None, Records(), False
 
     def resume(self, name: str | None) -> None:
         """Go on with the site that an earlier process chose."""
@@ -68,42 +79,35 @@ class SiteChoice:
             self._choose(self._candidates[name])
 
     def habits_for(self, records: Records, *, is_live: bool) -> Habits | None:
-        """None while there is no site to go by. A live sensor loads the file again when it changes."""
-        if self._file is None and not self._is_settled:
+        """None while there is no site to go by."""
+        if self.view is None and not self._is_settled:
             self._match(records, is_live=is_live)
-        if self._file is None or self._path is None:
+        if self.view is None:
             return None
-        if is_live:
-            self._file.refresh()
-        habits = self._file.value
+        habits, path = self.view.habits, self.view.path
         if habits.hours and habits.learning_until is None:
-            self._say(
-                f"This is site {habits.name}, as {self._path} knows it from {habits.hours:,.1f} hours of traffic."
-            )
+            self._say(f"This is site {habits.name}, as {path} knows it from {habits.hours:,.1f} hours of traffic.")
             return habits
         if not is_live:
             if habits.hours:
                 return habits
-            raise FedidsError(
-                f"The site file {self._path} has learned nothing yet. Give it traffic with `fedids learn`."
-            )
+            raise FedidsError(f"The site file {path} has learned nothing yet. Give it traffic with `fedids learn`.")
         return self._learn(records, habits)
 
-    def save(self, *, is_done: bool = False) -> None:
+    def save(self, *, is_done: bool = False, wait_s: float = WAIT_S) -> None:
         """Write what a sensor has learned since the last time."""
-        unsaved, self._unsaved, self._saved = self._unsaved, [], time.monotonic()
-        if self._path and self._file and (unsaved or is_done):
-            until = None if is_done else self._file.value.learning_until
-            self._file.value = file.update(
-                self._path,
-                lambda habits: replace(self._learner.add(habits, Records.concat(unsaved)), learning_until=until),
+        if self.view and (self._unsaved or is_done):
+            until, unsaved = None if is_done else self.view.habits.learning_until, Records.concat(self._unsaved)
+            self.view.habits = file.update(
+                self.view.path, lambda habits: replace(self._learner.add(habits, unsaved), learning_until=until), wait_s
             )
+        self._unsaved, self._saved = [], time.monotonic()
 
     def _learn(self, records: Records, habits: Habits) -> Habits | None:
-        if self._file is None or not records.height:
+        if self.view is None or not records.height:
             return None
         until = habits.learning_until or time_span(records)[0] + 3600 * self._learn_hours
-        self._file.value = replace(habits, learning_until=until)
+        self.view.habits = replace(habits, learning_until=until)
         self._say(
             f"Site {habits.name} is learning until {datetime.fromtimestamp(until, UTC):%Y-%m-%d %H:%M} UTC by the "
             f"traffic's clock, {_MISSES}"
@@ -116,8 +120,11 @@ class SiteChoice:
             or time.monotonic() - self._saved > _SAVE_S
             or sum(part.height for part in self._unsaved) > _MATCH_ROWS
         ):
-            self.save(is_done=bool(after.height))
-        return self.habits_for(after, is_live=True) if after.height and self._file.value.hours else None
+            try:
+                self.save(is_done=bool(after.height), wait_s=BRIEF_WAIT_S)
+            except BusyError:  # `fedids learn` is at work on the same file.
+                return None
+        return self.habits_for(after, is_live=True) if after.height and self.view.habits.hours else None
 
     def _match(self, records: Records, *, is_live: bool) -> None:
         if self._candidates and records.height:
@@ -142,7 +149,7 @@ class SiteChoice:
         return {name: file.load(path) for name, path in self._candidates.items()}
 
     def _choose(self, path: Path) -> None:
-        self._path, self._file, self._seen = path, Reloading(path, file.load), Records()
+        self.view, self._seen = SiteView(path), Records()
 
     def _say(self, text: str) -> None:
         if text != self._said:

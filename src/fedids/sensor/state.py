@@ -27,12 +27,16 @@ _log = logging.getLogger(__name__)
 
 
 class State(Stored):
-    """The `place` in a followed log, the `analysis` of all the records before it, and what the `output` still owes."""
+    """The `place` in a followed log, the `analysis` of all the records before it, and what the `output` still owes.
+
+    `unrecorded` is what has yet to reach the site file.
+    """
 
     format: Literal[2] = 2
     place: Place | None = None
     analysis: bytes = b""
     output: bytes = b""
+    unrecorded: bytes = b""
 
 
 class _Format1(Stored):

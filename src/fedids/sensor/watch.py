@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
+from datetime import UTC, datetime
 from threading import Event
 from typing import Protocol
 
@@ -14,8 +15,10 @@ from fedids.sensor.health import REPORT_S, Health, Vitals
 from fedids.sensor.outputs.eve import EveWriter
 from fedids.sensor.sensor import Sensor
 from fedids.sensor.state import State, StateFile
+from fedids.text import printable
 from fedids.traffic.live.follow import Place
 from fedids.traffic.records import Records
+from fedids.triage.status import SensorStatus
 
 _log = logging.getLogger(__name__)
 
@@ -54,8 +57,10 @@ class Watch:
                 sensor.restore(saved.analysis)
             if saved.output:
                 writer.restore(saved.output)
+            if saved.unrecorded:
+                sensor.recorder.restore(saved.unrecorded)
         state.save(self._snapshot)
-        self._vitals = self._take_vitals()
+        self._vitals, self._started = self._take_vitals(), datetime.now(UTC)
 
     def reports(self, stop: Event, metrics_port: int | None = None) -> Iterator[Report]:
         """Reports until `stop`. Incidents then stay open for the next run, unless the state cannot be kept.
@@ -64,6 +69,8 @@ class Watch:
         """
         health, reported = Health(self._feed.name), time.monotonic()
         with ExitStack() as stack:
+            self._tell(health)
+            stack.callback(self._tell, health, has_stopped=True)
             stack.callback(self._sensor.site.save)
             if metrics_port:
                 from fedids.sensor.prometheus import serve_metrics
@@ -76,6 +83,7 @@ class Watch:
                     if time.monotonic() - reported >= REPORT_S:
                         reported = time.monotonic()
                         health.check(self._vitals)
+                        self._tell(health)
             except FedidsError:
                 # A batch was cut short. If it can be read again, the next run does so from the state last saved.
                 if not (self._state.is_kept and self._feed.place()):
@@ -89,7 +97,8 @@ class Watch:
         for number, records in enumerate(self._feed.batches(stop)):
             if not number:
                 _log.info(f"Watching {self._feed.name} with model {self._vitals.model_sha256[:12]}.")
-            sensor.reload()
+            if (dismissed := sensor.reload()).incidents:
+                yield dismissed
             now = time.monotonic()
             if records.height or not number:
                 yield sensor.analyse(records, is_live=True)
@@ -122,8 +131,28 @@ class Watch:
             yield sensor.counted(sensor.analysis.flush())
 
     def _snapshot(self) -> State:
-        analysis = self._sensor.analysis.to_bytes()
-        return State(place=self._feed.place(), analysis=analysis, output=self._writer.to_bytes())
+        analysis, unrecorded = self._sensor.analysis.to_bytes(), self._sensor.recorder.to_bytes()
+        return State(place=self._feed.place(), analysis=analysis, output=self._writer.to_bytes(), unrecorded=unrecorded)
+
+    def _tell(self, health: Health, *, has_stopped: bool = False) -> None:
+        """Say in the site file how the sensor is."""
+        sensor, vitals = self._sensor, self._take_vitals()
+        until = sensor.site.view.habits.learning_until if sensor.site.view else None
+        sensor.recorder.status = SensorStatus(
+            source=printable(self._feed.name),
+            time=datetime.now(UTC),
+            started=self._started,
+            has_stopped=has_stopped,
+            counts=dict(vitals.counts),
+            minutes=[dict(minute) for minute in health.minutes],
+            warnings=health.troubles(vitals),
+            model_path=printable(str(sensor.model_path.absolute())),
+            model_sha256=vitals.model_sha256,
+            model_age_s=vitals.model_age_s,
+            budget=vitals.budget,
+            learning_until=None if until is None else datetime.fromtimestamp(until, UTC),
+        )
+        sensor.save()
 
     def _take_vitals(self) -> Vitals:
         return self._sensor.vitals(self._feed.counts(), is_state_kept=self._state.is_kept)

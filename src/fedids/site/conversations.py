@@ -18,6 +18,7 @@ FLOOD_SOURCES = 10
 _EPHEMERAL_PORTS, _UNPRIVILEGED_PORTS = 32768, 1024
 _NO_ENDS = pl.DataFrame(schema=dict.fromkeys(("client_zone", "client", "server_zone", "server"), pl.String))
 _ECHO_REQUESTS = (8, 128)
+_HAS_PORTS = pl.col("protocol").is_in(["tcp", "udp"])
 _NAMES = {port: service.name for service in SERVICES for port in service.ports}
 _INDUSTRIAL = """modbus s7 dnp3 iec-104 ethernet-ip bacnet opc-ua ads fins melsec profinet ethercat hart-ip fieldbus-hse
     ge-srtp codesys pcworx dlms knx niagara-fox"""
@@ -90,19 +91,23 @@ def _with_ends(rows: pl.DataFrame, time: str, habits: Habits, directory: Directo
 
 
 def _with_services(flows: pl.DataFrame) -> pl.DataFrame:
+    use = use_of(pl.col("protocol"), pl.col("dst_port"))
+    return flows.with_columns(service=service_of(), name=_name(), is_established=is_established(), use=use)
+
+
+def service_of() -> pl.Expr:
     """Ports that are picked anew for each connection count as one, or every call and stream would be a new service."""
     protocol, port = pl.col("protocol"), pl.col("dst_port")
-    has_ports, is_ping = protocol.is_in(["tcp", "udp"]), (protocol == "icmp") & pl.col("src_port").is_in(_ECHO_REQUESTS)
-    name = pl.when(has_ports).then(port.replace_strict(_NAMES, default=None))
-    is_passing = name.is_null() & (
+    is_ping = (protocol == "icmp") & pl.col("src_port").is_in(_ECHO_REQUESTS)
+    is_passing = _name().is_null() & (
         port >= pl.when(protocol == "udp").then(_UNPRIVILEGED_PORTS).otherwise(_EPHEMERAL_PORTS)
     )
     number = pl.when(is_passing).then(pl.lit("high")).otherwise(port.cast(pl.String))
-    return flows.with_columns(
-        service=pl.when(has_ports).then(protocol + "/" + number).when(is_ping).then(pl.lit(PING)).otherwise(protocol),
-        name=name,
-        is_established=is_established(),
-    ).with_columns(use=use_of(protocol, port))
+    return pl.when(_HAS_PORTS).then(protocol + "/" + number).when(is_ping).then(pl.lit(PING)).otherwise(protocol)
+
+
+def _name() -> pl.Expr:
+    return pl.when(_HAS_PORTS).then(pl.col("dst_port").replace_strict(_NAMES, default=None))
 
 
 def may_be_forged() -> pl.Expr:

@@ -1,0 +1,68 @@
+"""Telling which incident a finding is part of, by its host, its kind and its time."""
+
+from collections.abc import Iterable
+
+import polars as pl
+
+from fedids.detection.findings import Kind
+from fedids.incidents.incident import Incident
+from fedids.incidents.tracker import Tracker
+
+_SPAN = pl.Schema(
+    {"incident": pl.String, "host": pl.String, "kind": pl.String, "since": pl.Float64, "until": pl.Float64}
+)
+_ROUNDING_S = 1e-3
+
+
+def spans_of_incidents(incidents: Iterable[Incident]) -> pl.DataFrame:
+    rows = [
+        (incident.id, incident.host, kind, incident.first.timestamp(), incident.last.timestamp())
+        for incident in incidents
+        for kind in _kinds(incident)
+    ]
+    return pl.DataFrame(rows, _SPAN, orient="row")
+
+
+def spans_of_cases(tracker: Tracker, hosts: pl.Series) -> pl.DataFrame:
+    """What may yet be part of an incident of these hosts. The first flows of a scan are found as anomalies."""
+    rows = [
+        (None, host, own, cases[host].first, float("inf"))
+        for kind, cases in tracker.cases.items()
+        if cases
+        for host in hosts.filter(hosts.is_in(list(cases))).unique()
+        for own in ((kind, "anomaly") if kind == "scan" else (kind,))
+    ]
+    closed = [
+        (None, case.host, own, case.first, case.last)
+        for story in tracker.stories.values()
+        for case in story.past
+        for own in ((case.kind, "anomaly") if case.kind == "scan" else (case.kind,))
+    ]
+    return pl.DataFrame(rows + closed, _SPAN, orient="row")
+
+
+def of_incidents(findings: pl.DataFrame, tracker: Tracker, reported: Iterable[Incident]) -> pl.DataFrame:
+    """Those among a batch's findings that are part of an incident, or may yet be, once the tracker has taken them."""
+    spans = pl.concat([spans_of_cases(tracker, findings["host"]), spans_of_incidents(reported)])
+    return findings.filter(is_within(findings.with_columns(began="start"), spans))
+
+
+def attributed(rows: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
+    """The rows that are part of an incident, with that `incident` in place of their `host` and when they `began`."""
+    return _pairs(rows, spans).drop("host", "began", "since", "until")
+
+
+def is_within(rows: pl.DataFrame, spans: pl.DataFrame) -> pl.Series:
+    places = _pairs(rows.select("host", "kind", "began").with_row_index(), spans)["index"]
+    return pl.repeat(False, rows.height, eager=True).scatter(places, True)
+
+
+def _pairs(rows: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
+    is_during = pl.col("began").is_between(pl.col("since") - _ROUNDING_S, pl.col("until") + _ROUNDING_S)
+    return rows.join(spans, ["host", "kind"], maintain_order="left").filter(is_during)
+
+
+def _kinds(incident: Incident) -> set[Kind]:
+    """A timeline leaves out flows that were merely unusual, where it has something graver to tell."""
+    kinds = {event.kind for event in incident.timeline}
+    return kinds | {"anomaly"} if incident.classes and incident.kind != "flood" else kinds

@@ -1,0 +1,58 @@
+"""All that a user has decided at a site, as a sensor goes by it."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+import polars as pl
+
+from fedids.site.database import Database, select
+from fedids.site.patterns import PATTERN_COLUMNS, matches
+from fedids.site.rates import FAR_BEYOND
+from fedids.triage.changes import accepted_keys
+from fedids.triage.devices import importances
+from fedids.triage.evidence import CONVERSATION_KINDS, Judged
+
+OWNED_PATTERNS = pl.Schema({"incident": pl.String()} | PATTERN_COLUMNS)
+
+
+@dataclass(frozen=True, eq=False)
+class Decisions:
+    """The patterns of `harmless` incidents, the keys of `accepted` changes, and the `importances` of addresses.
+
+    An incident is `dismissed` while its verdict is harmless.
+    """
+
+    harmless: pl.DataFrame = field(default_factory=OWNED_PATTERNS.to_frame().clone)
+    dismissed: frozenset[str] = frozenset()
+    accepted: frozenset[str] = frozenset()
+    importances: dict[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, database: Database) -> Self:
+        harmless = select(database, OWNED_PATTERNS, "patterns WHERE is_harmless = 1")
+        dismissed = frozenset(own for [own] in database.execute("SELECT id FROM incidents WHERE verdict = 'harmless'"))
+        return cls(harmless, dismissed, accepted_keys(database), importances(database))
+
+    def excusing(self, findings: pl.DataFrame, judged: Judged) -> pl.Series:
+        """For each finding, which harmless incident excuses it, as a reason to silence it; else null."""
+        reasons = pl.repeat(None, findings.height, dtype=pl.String, eager=True)
+        if self.harmless.is_empty() or findings.is_empty():
+            return reasons
+        found = excused(judged.patterns(findings).with_columns(findings["kind"]), self.harmless)
+        return reasons.scatter(found["place"], "incident " + found["incident"] + " was marked harmless")
+
+
+def excused(patterns: pl.DataFrame, harmless: pl.DataFrame) -> pl.DataFrame:
+    """The `place` of those among the patterns of findings that a harmless one covers, with its `incident`.
+
+    Probes do not cover a session. Nor does a pattern cover far more of the same, where it is the amount that was found.
+    """
+
+    def is_within(name: str) -> pl.Expr:
+        return pl.col(name) <= FAR_BEYOND * pl.col(f"pattern_{name}").clip(lower_bound=1)
+
+    is_no_more = is_within("amount") & is_within("ip_bytes") & (is_within("dst_flows_1m") | (pl.col("kind") != "flood"))
+    condition = (pl.col("pattern_is_session") | ~pl.col("is_session")) & (
+        is_no_more | pl.col("kind").is_in(CONVERSATION_KINDS)
+    )
+    return matches(patterns.with_columns(source="device"), harmless.with_columns(source="device"), condition)
