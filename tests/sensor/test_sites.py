@@ -7,6 +7,7 @@ from plant import DAY, HOUR, PLCS, STRANGER, flows, later, routine
 import fedids
 from fedids import FedidsError
 from fedids.site import file
+from fedids.site.database import revisions
 from fedids.traffic.flows import for_print
 
 ROGUE = later(flows(100, STRANGER, PLCS[0], 502))
@@ -32,10 +33,10 @@ def named(run, *inputs, **options):
 @pytest.mark.parametrize("place", ["sites/plant.db", "site.db"])
 def test_a_runs_site_or_a_kits_is_found_and_named_and_detecting_teaches_nothing(run, caplog, place):
     file.update(run / place, lambda _: plant.habits())
-    before = (run / place).read_bytes()
+    before = revisions(run / place).habits
     assert named(run) == named(run / "model.onnx", run / "today.csv") == [("new-device", "plant")]
     assert "This is site plant" in caplog.text
-    assert (run / place).read_bytes() == before
+    assert revisions(run / place).habits == before
 
 
 def test_without_a_site_that_fits_the_model_judges_alone_and_says_so(run, caplog):

@@ -13,7 +13,7 @@ from fedids.errors import FedidsError
 from fedids.files import File
 from fedids.sensor.site_view import SiteView
 from fedids.site import file
-from fedids.site.database import BRIEF_WAIT_S, WAIT_S, BusyError
+from fedids.site.database import BusyError
 from fedids.site.habits import Habits
 from fedids.site.matching import matching_site
 from fedids.text import listed
@@ -94,12 +94,14 @@ class SiteChoice:
             raise FedidsError(f"The site file {path} has learned nothing yet. Give it traffic with `fedids learn`.")
         return self._learn(records, habits)
 
-    def save(self, *, is_done: bool = False, wait_s: float = WAIT_S) -> None:
+    def save(self, *, is_done: bool = False, waits: bool = True) -> None:
         """Write what a sensor has learned since the last time."""
         if self.view and (self._unsaved or is_done):
             until, unsaved = None if is_done else self.view.habits.learning_until, Records.concat(self._unsaved)
             self.view.habits = file.update(
-                self.view.path, lambda habits: replace(self._learner.add(habits, unsaved), learning_until=until), wait_s
+                self.view.path,
+                lambda habits: replace(self._learner.add(habits, unsaved), learning_until=until),
+                waits=waits,
             )
         self._unsaved, self._saved = [], time.monotonic()
 
@@ -121,7 +123,7 @@ class SiteChoice:
             or sum(part.height for part in self._unsaved) > _MATCH_ROWS
         ):
             try:
-                self.save(is_done=bool(after.height), wait_s=BRIEF_WAIT_S)
+                self.save(is_done=bool(after.height), waits=False)
             except BusyError:  # `fedids learn` is at work on the same file.
                 return None
         return self.habits_for(after, is_live=True) if after.height and self.view.habits.hours else None

@@ -59,16 +59,6 @@ def writing(path: Path, revises: Literal["habits", "verdicts"] | None, wait_s: f
         database.executemany("REPLACE INTO revisions VALUES (?, ?)", tokens)
 
 
-@contextmanager
-def sole_learner(path: Path, wait_s: float = WAIT_S) -> Iterator[None]:
-    """Take turns with others who learn. The lock is on a file beside the site's, which stays free for other work."""
-    target = path.resolve()
-    with _connection(target.with_name(f".{target.name}.lock"), path, wait_s) as lock:
-        lock.execute("PRAGMA journal_mode = OFF")
-        lock.execute("BEGIN IMMEDIATE")
-        yield
-
-
 def revisions(path: Path, wait_s: float = WAIT_S) -> Revisions:
     with reading(path, wait_s) as database:
         return Revisions(**dict(database.execute("SELECT name, token FROM revisions")))
@@ -91,24 +81,18 @@ def insert(database: Database, table: str, rows: pl.DataFrame) -> None:
 def _transaction(path: Path, begin: str, wait_s: float) -> Iterator[Database]:
     if not path.is_file():
         raise FedidsError(f"There is no site file {path}. Make one with `fedids learn`.")
-    with _connection(path, path, wait_s) as database, database:
-        database.execute("PRAGMA foreign_keys = ON")
-        database.execute("PRAGMA cache_spill = OFF")  # or a large write would shut readers out before it commits
-        database.execute(begin)
-        _check(database, path)
-        yield database
-
-
-@contextmanager
-def _connection(file: Path, site: Path, wait_s: float) -> Iterator[Database]:
     try:
-        with closing(sqlite3.connect(file, wait_s, isolation_level=None)) as database:
+        with closing(sqlite3.connect(path, wait_s, isolation_level=None)) as database, database:
+            database.execute("PRAGMA foreign_keys = ON")
+            database.execute("PRAGMA cache_spill = OFF")  # or a large write would shut readers out before it commits
+            database.execute(begin)
+            _check(database, path)
             yield database
     except sqlite3.OperationalError as error:
         problem = BusyError if error.sqlite_errorcode == sqlite3.SQLITE_BUSY else FedidsError
-        raise problem(f"The site file {site} cannot be used: {error}.") from error
+        raise problem(f"The site file {path} cannot be used: {error}.") from error
     except sqlite3.DatabaseError as error:
-        raise FedidsError(f"{site} is damaged or is not a site file ({error}).") from error
+        raise FedidsError(f"{path} is damaged or is not a site file ({error}).") from error
 
 
 def _check(database: Database, path: Path) -> None:

@@ -1,8 +1,11 @@
 """Finding a site's file, and reading and changing the habits in it."""
 
 import json
+import logging
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import fields
 from pathlib import Path
 
@@ -10,13 +13,14 @@ import polars as pl
 
 from fedids.errors import FedidsError
 from fedids.files import File
-from fedids.site.database import WAIT_S, insert, reading, select, sole_learner, writing
+from fedids.site.database import WAIT_S, BusyError, insert, reading, select, writing
 from fedids.site.habits import TABLES, Habits
 
 SITE_FILE, SITES_FOLDER = "site.db", "sites"
 """A kit holds one site file, and a run's folder one for each site."""
 
 _SETTINGS = [setting.name for setting in fields(Habits) if setting.name != "tables"]
+_log = logging.getLogger(__name__)
 
 
 def site_files(folder: Path) -> list[Path]:
@@ -48,13 +52,13 @@ def load(path: Path, wait_s: float = WAIT_S) -> Habits:
     return Habits(**settings, tables=tables)
 
 
-def update(path: Path, change: Callable[[Habits], Habits], wait_s: float = WAIT_S) -> Habits:
+def update(path: Path, change: Callable[[Habits], Habits], *, waits: bool = True) -> Habits:
     """Make a site file or change its habits. A `change` that fails leaves all as it was.
 
-    Another who changes the habits waits for `wait_s`, while incidents and verdicts are written as ever.
+    Another who changes the habits `waits` its turn or gets `BusyError`. Incidents and verdicts are written meanwhile.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    with sole_learner(path, wait_s):
+    with _sole_learner(path, waits=waits):
         habits = change(load(path) if path.exists() else Habits(_name(path)))
         if not path.exists():
             os.close(os.open(path, os.O_CREAT, 0o666))
@@ -64,6 +68,33 @@ def update(path: Path, change: Callable[[Habits], Habits], wait_s: float = WAIT_
                 database.execute(f"DELETE FROM {name}")
                 insert(database, name, rows)
     return habits
+
+
+@contextmanager
+def _sole_learner(path: Path, *, waits: bool) -> Iterator[None]:
+    """The lock is on a file beside the site's, and the kernel lifts it if its holder dies."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    lock = path.resolve().with_name(f".{path.resolve().name}.lock")
+    while True:
+        with open(lock, "rb", opener=lambda name, flags: os.open(name, flags | os.O_CREAT, 0o666)) as held:
+            try:
+                fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if not waits:
+                    raise BusyError(f"Another process is learning into {path}.") from None
+                _log.info(f"Waiting for another process that is learning into {path}.")
+                fcntl.flock(held, fcntl.LOCK_EX)
+            if os.fstat(held.fileno()).st_nlink:  # Or the one who held it has removed it.
+                try:
+                    yield
+                finally:
+                    with suppress(OSError):
+                        lock.unlink()
+                return
 
 
 def _name(path: Path) -> str:

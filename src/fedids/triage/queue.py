@@ -113,19 +113,6 @@ def unreviewed_by_host(path: Path) -> dict[str, int]:
         return dict(database.execute("SELECT host, count(*) FROM incidents WHERE verdict = 'unreviewed' GROUP BY host"))
 
 
-def new_conversations(path: Path, limit: int) -> list[tuple[str, str, str]]:
-    """Source, destination and service of what is new in the latest incidents that are not harmless.
-
-    An end on the internet is a subnet.
-    """
-    query = """
-        SELECT DISTINCT source, destination, service
-        FROM (SELECT id FROM incidents WHERE verdict != 'harmless' ORDER BY last DESC LIMIT :limit)
-        CROSS JOIN patterns ON incident = id WHERE is_new AND source != '' AND destination != '' LIMIT :limit"""
-    with reading(path) as database:
-        return database.execute(query, {"limit": limit}).fetchall()
-
-
 def entry(path: Path, incident: str) -> Entry:
     with reading(path) as database:
         return read_entry(database, find(database, incident))
