@@ -1,6 +1,8 @@
 """`fedids demo`"""
 
 import shlex
+import shutil
+import sys
 from itertools import count
 from pathlib import Path
 from typing import Annotated
@@ -27,17 +29,20 @@ def demo(
 
     run = free_folder(out)
     _say("All of this traffic is SYNTHETIC: it shows how fedids works, and nothing about how well.")
-    suggestions = _plant(run) | _fleet(run)
+    plant, depot = run / "plant", run / "depot.db"
+    suggestions = _plant(run, plant) | _fleet(run, depot)
     stdout.print("\nTry next:")
     for purpose, command in suggestions.items():
         _say(f"  {command}  # {purpose}")
+    stdout.print("\nReview these incidents in a browser:")
+    _say(f"  {_program()} console {_quoted(plant)} {_quoted(depot)}")
 
 
-def _plant(run: Path) -> dict[str, str]:
+def _plant(run: Path, learned: Path) -> dict[str, str]:
     """Show a plant's attacks, and give commands to try, by their purpose."""
     from fedids.data.synthetic_plant import write_plant
 
-    plant, learned = write_plant(run / "synthetic"), run / "plant"
+    plant = write_plant(run / "synthetic")
     stdout.print("\nA PLANT, WITHOUT LABELS", style="bold")
     _say(f"1. Made up a capture of an HMI and a historian that poll PLCs over Modbus/TCP, {plant.normal}.")
     known = api.train({"plant": plant.normal}, learned, seed=_SEED, workers=1).metrics["site_files"]["plant"]
@@ -52,7 +57,7 @@ def _plant(run: Path) -> dict[str, str]:
     }
 
 
-def _fleet(run: Path) -> dict[str, str]:
+def _fleet(run: Path, depot: Path) -> dict[str, str]:
     """The same for a fleet's."""
     from fedids.data.synthetic import write_fleet
 
@@ -63,11 +68,12 @@ def _fleet(run: Path) -> dict[str, str]:
     with progress_bar() as progress:
         api.train(sites, run, seed=_SEED, workers=1, progress=progress)
     _say(f"2. Trained one detector, {run / 'model.onnx'}. The sites shared masked sums, and no traffic.")
-    _say("3. Ran it on the next day's log, in which these attacks were planted:")
+    api.learn(depot, fleet.quiet)
+    _say("3. Gave it to a fourth site, a depot, which learned its own devices. Its next day's log has these attacks:")
     for attack in fleet.attacks:
         _say(f"   {attack.name:<13} {attack.host}{'' if attack.seen_in_training else ', a kind that no site had met'}")
-    _detect(run, fleet.fresh)
-    detect = f"fedids detect {_quoted(run)} {_quoted(fleet.fresh)}"
+    _detect(run, fleet.fresh, depot)
+    detect = f"fedids detect {_quoted(run)} {_quoted(fleet.fresh)} --site {_quoted(depot)}"
     return {
         "the same incidents for a SIEM": f"{detect} --format eve",
         "a verdict for each flow": f"{detect} --format csv",
@@ -76,12 +82,17 @@ def _fleet(run: Path) -> dict[str, str]:
     }
 
 
-def _detect(run: Path, traffic: Path) -> None:
+def _detect(run: Path, traffic: Path, site: Path | None = None) -> None:
     from fedids.sensor.sensor import Sensor
 
     stdout.print()
-    sensor = Sensor(run)
+    sensor = Sensor(run, site=site)
     print_incidents(sensor, sensor.read([traffic]))
+
+
+def _program() -> str:
+    """As it must be typed: `make demo` runs it from a virtual environment that is not on the PATH."""
+    return _quoted(Path(sys.argv[0])) if Path(sys.argv[0]).name == "fedids" and not shutil.which("fedids") else "fedids"
 
 
 def _quoted(path: Path) -> str:

@@ -37,12 +37,16 @@ class PlantedAttack:
 
 @dataclass(frozen=True)
 class SyntheticFleet:
-    """Each site's labelled log, a later log without labels, the same with labels, and the attacks in it."""
+    """Each site's labelled log, a later log without labels, the same with labels, and the attacks in it.
+
+    The later log is of another site, and `quiet` is that one's log of the day before, with no attack.
+    """
 
     sites: tuple[Path, ...]
     fresh: Path
     fresh_labelled: Path
     attacks: tuple[PlantedAttack, ...]
+    quiet: Path
 
 
 @dataclass(frozen=True)
@@ -107,6 +111,9 @@ def write_fleet(folder: Path, seed: int) -> SyntheticFleet:
         _write_log(folder / "synthetic-fresh.conn.log", fresh.drop("label")),
         _write_log(folder / "synthetic-fresh-labelled.conn.log", fresh),
         tuple(attacks),
+        _write_log(
+            folder / "synthetic-quiet.conn.log", _ordinary(random, _FRESH_DEVICES, _MIDNIGHT, _SITE_HOURS).drop("label")
+        ),
     )
 
 

@@ -1,0 +1,1 @@
+"""A module for each page. Each reads a request, calls `triage`, and fills a template."""

@@ -1,0 +1,72 @@
+"""The queue of incidents, of one site or of all."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from flask import Blueprint, current_app, redirect, render_template, request, url_for
+from flask.typing import ResponseReturnValue
+
+from fedids.console.pages.query import Page, chosen, searched
+from fedids.console.sites import Site
+from fedids.console.wording import KINDS
+from fedids.incidents.gravity import SEVERITIES
+from fedids.incidents.incident import Incident
+from fedids.triage import queue
+from fedids.triage.queue import Entry, Filter, Order, Verdict
+
+blueprint = Blueprint("queue", __name__)
+
+_VERDICTS: dict[str, Verdict | None] = {"attack": "attack", "harmless": "harmless", "any": None}
+_MOST_MERGED = 500
+"""A page of several sites' incidents costs as much as all the pages before it."""
+_ORDERS: dict[Order, Callable[[Incident], tuple[float, ...]]] = {
+    "gravest": lambda incident: (-SEVERITIES.index(incident.severity), -incident.last.timestamp()),
+    "newest": lambda incident: (-incident.last.timestamp(),),
+    "oldest": lambda incident: (incident.last.timestamp(),),
+}
+
+
+@blueprint.get("/")
+def everywhere() -> ResponseReturnValue:
+    sites: list[Site] = [replace(site) for site in current_app.config["SITES"].values()]
+    return _show(sites) if len(sites) > 1 else redirect(url_for(".at_site", site=sites[0]))
+
+
+@blueprint.get("/<site:site>/incidents")
+def at_site(site: Site) -> str:
+    return _show([site])
+
+
+def _show(sites: list[Site]) -> str:
+    verdict = _VERDICTS.get(request.args.get("verdict", ""), "unreviewed")
+    device = request.args.get("device")
+    hosts = sites[0].addresses_of(device) if device and len(sites) == 1 else []
+    wanted = Filter(verdict, chosen("severity", SEVERITIES), chosen("kind", KINDS), hosts, searched())
+    order = chosen("order", _ORDERS) or "newest"
+    found = sum(_count(site, wanted) for site in sites)
+    page = Page.asked(found if len(sites) == 1 else min(found, _MOST_MERGED))
+    return render_template(
+        "queue.html",
+        site=sites[0] if len(sites) == 1 else None,
+        shown=sites,
+        wanted=wanted,
+        order=order,
+        kinds=KINDS,
+        found=found,
+        page=page,
+        rows=_rows(sites, wanted, order, page) if found else [],
+        total=lambda *which: sum(site.incidents(*which) for site in sites),
+    )
+
+
+def _count(site: Site, wanted: Filter) -> int:
+    if wanted.kind or wanted.text or wanted.hosts:
+        return queue.count(site.path, wanted)
+    return site.incidents(wanted.verdict, wanted.severity)
+
+
+def _rows(sites: list[Site], wanted: Filter, order: Order, page: Page) -> list[tuple[Site, Entry]]:
+    if len(sites) == 1:
+        return [(sites[0], entry) for entry in queue.search(sites[0].path, wanted, order, page.size, page.start)]
+    rows = [(site, entry) for site in sites for entry in queue.search(site.path, wanted, order, page.end)]
+    return sorted(rows, key=lambda row: _ORDERS[order](row[1].incident))[page.start : page.end]
