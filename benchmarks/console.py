@@ -65,7 +65,9 @@ def add_devices(site, count, when):
 
 def add_incidents(site, examples, hosts, count, random):
     """Copies of real incidents, each between two other hosts and a minute before the last."""
-    evidence = recording.condensed(Evidence().map(lambda rows: rows.drop("host", "began").with_columns(incident=pl.lit(""))))
+    evidence = recording.condensed(
+        Evidence().map(lambda rows: rows.drop("host", "began").with_columns(incident=pl.lit("")))
+    )
     incidents = []
     for number, (host, peer) in enumerate(np.array(hosts)[random.integers(len(hosts), size=(count, 2))].tolist()):
         example, earlier = examples[number % len(examples)], timedelta(minutes=number + 180)

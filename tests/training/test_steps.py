@@ -99,7 +99,8 @@ def test_shares_add_up_to_that_of_the_pooled_rows(run):
     for number, state, shares in turns:
         pooled = schedule.contribute(number, state, "pool", pool)
         assert bool(pooled) == bool(shares)
-        for name in set(pooled or ()) - {"parties"}:  # which counts sites, and not rows
+        # The first two count sites, and not rows. Each site rounds the last.
+        for name in set(pooled or ()) - {"parties", "site_thresholds", "sample_moments"}:
             total = sum(share[name] for share in shares)
             np.testing.assert_allclose(total, pooled[name], rtol=1e-4, atol=1e-5, err_msg=f"{number} {name}")
 

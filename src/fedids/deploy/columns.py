@@ -9,7 +9,7 @@ from fedids.errors import FedidsError
 from fedids.features.sets import FLOW_FEATURES, FlowFeatures, feature_set
 from fedids.tables.cells import is_label_name, key, to_names
 from fedids.tables.header import tidy_names
-from fedids.tables.infer import MAX_CLASSES, _free_text
+from fedids.tables.infer import MAX_CLASSES, free_text
 from fedids.tables.leaks import identifier, identifier_among
 from fedids.tables.reading import typed
 from fedids.tables.schema import Schema
@@ -51,7 +51,7 @@ def check_cells(schema: Schema, frame: pl.DataFrame, source: str) -> None:
         if key(name) not in named and key(name) != label:
             continue
         cells = typed(column.alias(name), source)
-        if cells.count() and (reason := identifier(cells) or _free_text(cells)):
+        if cells.count() and (reason := identifier(cells) or free_text(cells)):
             raise _refusal(name, reason)
         if key(name) == label and to_names(cells).n_unique() > MAX_CLASSES + 1:
             raise _refusal(name, "too varied to be a label")

@@ -41,6 +41,16 @@ def for_classifier(margins: Histogram, rate: float) -> float:
     return threshold(margins, rate / 2)
 
 
+def vote(margins: NDArray[np.float32], rate: float) -> Histogram:
+    """One count, at the classifier's threshold that one site's benign rows call for."""
+    return histogram(np.array([for_classifier(histogram(margins), rate)], np.float32))
+
+
+def highest(votes: Histogram) -> float:
+    """The threshold that keeps the classifier within its half of the budget at every site."""
+    return threshold(votes, 0)
+
+
 def tally(distances: NDArray[np.float32], classified: NDArray[np.bool_]) -> dict[str, Histogram]:
     """What sets the novelty threshold: the benign rows that the classifier flags, and the distances of the others."""
     return {"distances": histogram(distances[~classified]), "classified": np.array([classified.sum()])}

@@ -11,6 +11,7 @@ from fedids.detection.model import NO_CLASSIFIER, benign_logits
 from fedids.detection.novelty import Matrix
 from fedids.features.encoder import Encoder, FeatureSettings
 from fedids.federation.step import Array, State, Step
+from fedids.models.unlabelled import Presumed
 from fedids.privacy.disclosure import coarse
 from fedids.tables.schema import Schema
 
@@ -41,6 +42,15 @@ class FleetProfile:
         """A site needs the encoder, and only a rough idea of the counts."""
         rough = {"rows": coarse(self.rows), "class_rows": coarse(self.class_rows)}
         return replace(self, **rough, site_rows=np.empty(0), present=np.empty(0))
+
+
+def taught_rows(state: State, schema: Schema) -> Array:
+    """Roughly how many rows teach each class. Those taken for normal in full are spread over the benign classes."""
+    rows, presumed = coarse(state[FleetProfile].class_rows), state.get(Presumed)
+    if not presumed or presumed.labels_suffice:
+        return rows
+    benign = rows * schema.is_benign if rows[schema.is_benign].any() else schema.is_benign
+    return np.asarray(rows + presumed.presumed_rows * benign / benign.sum())
 
 
 @dataclass(frozen=True)

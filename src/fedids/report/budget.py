@@ -36,7 +36,7 @@ def budget_problems(metrics: Metrics) -> list[str]:
     budget, problems = f"the false-alarm budget of {percent(metrics['budget']['false_alarms'])}", []
     if over["fleet"]:
         tally = _fleet_tally(metrics)
-        rows = "benign test rows" if tally["labelled"] else "test rows without a label"
+        rows = "benign test rows" if tally["labelled"] else "test rows not labelled as attacks"
         problems.append(
             f"The fleet is over {budget}: it flags {percent(_share(tally))} of {tally['checked']:,} {rows}. "
             + _cause(is_labelled=tally["labelled"])
@@ -55,9 +55,11 @@ def budget_problems(metrics: Metrics) -> list[str]:
 
 def _fleet_tally(metrics: Metrics) -> Metrics:
     benign = sum(metrics["classes"][name]["rows"] for name in metrics["benign"])
-    if benign:
-        return {"checked": benign, "flagged": round(benign * metrics["binary"]["false_alarm_rate"]), "labelled": True}
-    return {"checked": metrics["unlabelled"]["rows"], "flagged": metrics["unlabelled"]["flagged"], "labelled": False}
+    flagged = round(benign * metrics["binary"]["false_alarm_rate"]) if benign else 0
+    unlabelled = metrics["unlabelled"]
+    if benign and not (metrics["budget"].get("covers_unlabelled") and unlabelled["rows"]):
+        return {"checked": benign, "flagged": flagged, "labelled": True}
+    return {"checked": benign + unlabelled["rows"], "flagged": flagged + unlabelled["flagged"], "labelled": False}
 
 
 def _share(tally: Metrics) -> float:

@@ -32,7 +32,7 @@ def report_local_run(
 ) -> Metrics:
     """Write the report of a run whose rows are at hand, and return its metrics with the audit and the sites' added."""
     inspection = Inspection(model, partition)
-    sites = site_metrics(model, partition, habits or {}, hides_labels=bool(finished.setup.recipe.data.coordinator_rows))
+    sites = site_metrics(finished, model, partition, habits or {})
     metrics = {**metrics, **sites, "audit": inspection.audit(metrics)}
     metrics["over_budget"] = over_budget(metrics)
     scores = inspection.scores()

@@ -8,14 +8,16 @@ from fedids.data.site_data import SiteData
 from fedids.detection.metrics import Metrics
 from fedids.detection.model import Model
 from fedids.features.rows import UNLABELLED
+from fedids.models.unlabelled import Presumed
 from fedids.simulation.partition import Partition
+from fedids.simulation.run import Finished
 from fedids.site.habits import Habits
 
 
-def site_metrics(model: Model, partition: Partition, habits: Mapping[str, Habits], *, hides_labels: bool) -> Metrics:
-    """`habits` go by input. A run that `hides_labels` from its sites cannot take their unlabelled rows for normal."""
+def site_metrics(finished: Finished, model: Model, partition: Partition, habits: Mapping[str, Habits]) -> Metrics:
+    """`habits` go by input."""
     return {
-        "sites": {name: _flagged(model, data, hides_labels) for name, data in partition.sites.items()},
+        "sites": {name: _flagged(finished, model, data) for name, data in partition.sites.items()},
         "site_files": {
             name: {
                 "name": known.name,
@@ -29,16 +31,20 @@ def site_metrics(model: Model, partition: Partition, habits: Mapping[str, Habits
     }
 
 
-def _flagged(model: Model, data: SiteData, hides_labels: bool) -> Metrics:
-    """On test rows, or else validation rows: those labelled benign, or else those without a label."""
+def _flagged(finished: Finished, model: Model, data: SiteData) -> Metrics:
+    """On test rows, or else validation rows: those labelled benign, and those without a label if they pass for normal.
+
+    They do if the run presumed so, or if there are no others and the run did not hide their labels itself.
+    """
     rows = data.test if len(data.test) else data.validation
     is_benign = np.isin(rows.labels, np.flatnonzero(model.schema.is_benign))
-    checked = rows.take(is_benign if is_benign.any() or hides_labels else rows.labels == UNLABELLED)
+    is_presumed = finished.state.get(Presumed) or not (is_benign.any() or finished.setup.recipe.data.coordinator_rows)
+    checked = rows.take(is_benign | (rows.labels == UNLABELLED) if is_presumed else is_benign)
     features = model.rule.encoder.encode(checked)
     return {
         "rows": len(data.training) + len(data.validation),
         "part": "test" if len(data.test) else "validation",
-        "labelled": bool(is_benign.any()),
+        "labelled": bool(0 < is_benign.sum() == len(checked)),
         "checked": len(checked),
         "flagged": int(model.rule.decide(features, model.logits(features)).attack.sum()),
     }

@@ -9,10 +9,10 @@ import polars as pl
 from fedids.errors import FedidsError
 from fedids.tables.cells import key, name_of, to_names
 from fedids.tables.conform import to_categories
-from fedids.tables.labels import obvious_benign
+from fedids.tables.labels import is_benign_name, obvious_benign
 from fedids.tables.leaks import leak
 from fedids.tables.reading import typed
-from fedids.tables.schema import Column, Schema
+from fedids.tables.schema import ATTACK, BENIGN, Column, Schema
 from fedids.text import listed
 
 MAX_FEATURES = 512
@@ -61,7 +61,7 @@ def infer_schema(
     columns, left_out = [], {}
     for cells in (typed(column, source) for column in training if column.name != label):
         if reason := (
-            "empty" if not cells.count() else leak(cells, labels, classes.get("benign", ())) or _free_text(cells)
+            "empty" if not cells.count() else leak(cells, labels, classes.get("benign", ())) or free_text(cells)
         ):
             left_out[cells.name] = reason
         elif cells.dtype == pl.String:
@@ -96,15 +96,20 @@ def _labels(column: pl.Series, source: str) -> pl.Series:
 
 def _classes(labels: pl.Series, benign: Sequence[str], source: str) -> dict[str, list[str]]:
     names = sorted(labels.drop_nulls().unique(), key=lambda name: (len(name) if name.isdigit() else 0, key(name)))
+    if names and labels.has_nulls() and not obvious_benign(names, labels.name):
+        # Only attacks may have labels, and the normal rows none.
+        names += [name for name in benign if is_benign_name(name) and key(name) not in map(key, names)][:1]
+        names += [BENIGN] if not benign and [key(name) for name in names] in ([ATTACK], ["malicious"]) else []
+    hint = " If only attacks have labels, use --benign normal." if names and labels.has_nulls() else ""
     if len(names) < 2:
         found = f"a single class, {names[0]!r}" if names else "no labels"
         raise FedidsError(
             f"{source}: column {labels.name!r} holds {found}. Add rows of other classes, "
-            "or use --label none to learn normal traffic without labels."
+            f"or use --label none to learn normal traffic without labels.{hint}"
         )
     chosen = _chosen_benign(names, benign, source) if benign else obvious_benign(names, labels.name)
     if not chosen:
-        raise FedidsError(f"{source}: which of {listed(names, 16)} is normal traffic? Say so with --benign NAME.")
+        raise FedidsError(f"{source}: which of {listed(names, 16)} is normal traffic? Say so with --benign NAME.{hint}")
     if len(chosen) == len(names):
         raise FedidsError(f"{source}: every class is benign. Add attacks, or use --label none to learn without labels.")
     return {"classes": chosen + [name for name in names if name not in chosen], "benign": chosen}
@@ -124,7 +129,7 @@ def _by_frequency(cells: pl.Series) -> list[str]:
     return counts.sort("count", "value", descending=[True, False])["value"].to_list()
 
 
-def _free_text(cells: pl.Series) -> str | None:
+def free_text(cells: pl.Series) -> str | None:
     """Text is of use as a category only if its values come up again."""
     if cells.dtype != pl.String:
         return None

@@ -13,6 +13,7 @@ from fedids.detection.thresholds import shortfall
 from fedids.errors import FedidsError
 from fedids.federation.step import Array, State
 from fedids.models.family import Curves, FleetProfile, Round
+from fedids.models.unlabelled import Presumed, is_taken_for_normal
 from fedids.privacy.layout import Abstain
 from fedids.training.checkpoint import Checkpoint
 from fedids.training.plan import Setup
@@ -111,11 +112,16 @@ def _budget(setup: Setup, state: State) -> Metrics:
             *(f"{tallies[name]:,}" for name in ("left_out_rows", "unlabelled_rows")),
             rate,
         )
+    if is_taken_for_normal(state):
+        log.info(
+            "The labels show too little of normal, so the rows without one taught the classifier as normal, and its "
+            "alarms on them count against the budget. If they are full of attacks, use --set unlabelled=mixed."
+        )
     if not rule_of(setup, state).baseline:
         log.warning("No benign rows were held out to set thresholds, so the classifier decides alone, at no set rate.")
     elif warning := shortfall(tallies["held_rows"], rate):
         log.warning(warning)
-    return {"false_alarms": rate, **tallies}
+    return {"false_alarms": rate, **tallies, "covers_unlabelled": bool(state.get(Presumed))}
 
 
 def _curve(tallies: Array) -> dict[str, list[float | None]]:

@@ -12,7 +12,7 @@ from fedids.errors import FedidsError
 from fedids.files import File, write_atomically
 from fedids.options import RunOptions
 from fedids.training.checkpoint import Checkpoint, History
-from fedids.training.recipe import Recipe, resolve_recipe
+from fedids.training.recipe import BUILT_IN, Recipe, resolve_recipe
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 METRICS_FILE = "metrics.json"
@@ -62,7 +62,10 @@ class RunFolder:
         if resume and checkpoint.exists():
             stored = Checkpoint.load(checkpoint)
             began = stored.history.plan.recipe
-            before, now = began.settings(), resolve_recipe(recipe or began, options.changes).settings()
+            named = resolve_recipe(recipe or began, {})
+            if str(recipe) in BUILT_IN:  # which may have gained a setting since the run began
+                named = named.with_settings(began.later_settings())
+            before, now = began.settings(), resolve_recipe(named, options.changes).settings()
             if changed := [f"{key}={before.get(key)}" for key in before | now if before.get(key) != now.get(key)]:
                 raise self.started(f"with {', '.join(changed[:3])}")
             return began, stored

@@ -13,6 +13,7 @@ from fedids.federation.step import State
 from fedids.models.family import Classifier, Family, FleetProfile, NoClassifier
 from fedids.models.neural.family import NeuralFamily
 from fedids.models.neural.learner import NetworkFactory
+from fedids.models.unlabelled import LabelCheck
 from fedids.tables.schema import Schema
 from fedids.training.recipe import Recipe
 
@@ -78,6 +79,13 @@ class Setup:
         return NeuralFamily(
             self.schema, *tables, recipe.rounds, recipe.min_rows, recipe.seed, self.device, self.network
         )
+
+    @property
+    def label_check(self) -> LabelCheck:
+        """A run that hides its sites' labels knows that their rows hold attacks."""
+        recipe = self.recipe
+        is_known = recipe.unlabelled == "auto" and recipe.data.coordinator_rows
+        return LabelCheck(self.schema, "mixed" if is_known else recipe.unlabelled, recipe.min_rows)
 
     def classifier(self, state: State) -> Classifier:
         return self.family if state[FleetProfile].has_labels else NoClassifier(self.schema)

@@ -15,6 +15,7 @@ from fedids.errors import FedidsError, validating
 from fedids.features.encoder import FeatureSettings
 from fedids.files import File, read_toml
 from fedids.models.neural.settings import Averaging, NetworkSettings, RecipeTable, Training
+from fedids.models.unlabelled import Unlabelled
 from fedids.privacy.policy import Mode
 
 log = logging.getLogger(__name__)
@@ -63,6 +64,7 @@ class Recipe(RecipeTable):
     min_rows: int = Field(default=10, ge=1, le=100)
     novelty: bool = False
     trim: bool = True
+    unlabelled: Unlabelled = "mixed"
     false_alarms: float = Field(default=0.01, gt=0, le=MOST_FALSE_ALARMS)
     deadline_s: float = Field(default=3600.0, gt=0)
     data: DataSettings = DataSettings()
@@ -110,6 +112,12 @@ class Recipe(RecipeTable):
     def settings(self) -> dict[str, Any]:
         """Every setting under its dotted key."""
         return dict(_flatten(self.model_dump()))
+
+    def later_settings(self) -> dict[str, Any]:
+        """The settings that came after format 1 and have the values that an older stored recipe gets."""
+        later = (name for name in type(self).model_fields if name not in _FORMAT_1[""].split())
+        own = {name: value for name in later if isinstance(value := getattr(self, name), str | int | float)}
+        return {name: value for name, value in own.items() if value == type(self).model_fields[name].default}
 
     def to_toml(self) -> str:
         return tomli_w.dumps(self.model_dump(exclude_none=True))

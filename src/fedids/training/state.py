@@ -8,7 +8,7 @@ from fedids.detection.decision import Rule
 from fedids.detection.model import RULED_OUT
 from fedids.detection.novelty import Baseline
 from fedids.federation.step import Array, State
-from fedids.models.family import FleetProfile
+from fedids.models.family import FleetProfile, taught_rows
 from fedids.tables.schema import Schema
 from fedids.training.plan import Setup
 
@@ -66,8 +66,9 @@ def rule_of(setup: Setup, state: State) -> Rule:
     profile, is_benign = state[FleetProfile], setup.schema.is_benign
     offsets = setup.classifier(state).offsets(state)
     if profile.has_labels:
-        offsets[profile.class_rows == 0] = RULED_OUT
-        if not profile.class_rows[is_benign].any():
+        taught = taught_rows(state, setup.schema)
+        offsets[taught == 0] = RULED_OUT
+        if not taught[is_benign].any():
             # A classifier that never saw a benign row can name attacks, but not find them.
             offsets[is_benign] = -RULED_OUT
     rule = Rule(setup.encoder(state), offsets.astype(np.float32), setup.recipe.false_alarms)

@@ -11,12 +11,12 @@ from fedids.data.site_data import SiteData, derive_seed
 from fedids.errors import FedidsError, needs_extra
 from fedids.features.encoder import FeatureSettings, feature_names
 from fedids.federation.step import Array, State
-from fedids.models.family import Family, FleetProfile
+from fedids.models.family import Family, taught_rows
 from fedids.models.neural.learner import Floats, Learner, NetworkFactory
 from fedids.models.neural.mlp import MlpLearner
 from fedids.models.neural.rounds import AveragingRound, CoordinatorRound, Network
 from fedids.models.neural.settings import Averaging, NetworkSettings, Training
-from fedids.privacy.disclosure import coarse
+from fedids.models.unlabelled import Presumed
 from fedids.tables.schema import Schema
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ class NeuralFamily(Family):
         return [AveragingRound(self, number) for number in range(self.round_count)]
 
     def sent(self, state: State) -> State:
-        return state.only(Network)
+        return state.only(Network, Presumed)
 
     def logits(self, state: State, features: Floats) -> Floats:
         return self.learner.logits(vars(state[Network]), features)
@@ -87,7 +87,7 @@ class NeuralFamily(Family):
     def offsets(self, state: State) -> Array:
         """They take back some of the favour that sampling showed to rare classes."""
         favour = self.averaging.unbias * self.averaging.balance
-        return np.asarray(favour * np.log(np.maximum(coarse(state[FleetProfile].class_rows), 1)))
+        return np.asarray(favour * np.log(np.maximum(taught_rows(state, self.schema), 1)))
 
     def embed(self, state: State, features: Floats) -> Floats:
         return self.learner.embed(vars(state[Network]), features)

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from fedids.data.site_data import Part, SiteData, derive_seed
 from fedids.federation.step import Array, State
 from fedids.models.family import Curves, FleetProfile, Round
+from fedids.models.neural.examples import examples, row_weights
 from fedids.models.neural.learner import Floats, LocalTraining, loss_and_correct
 from fedids.models.neural.settings import Training
-from fedids.privacy.disclosure import capped, coarse, nearest_power
+from fedids.privacy.disclosure import nearest_power
 from fedids.privacy.layout import Arrays, Field, Layout, row_sums
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ class AveragingRound(Round):
         return _with_tallies(self._apply_mean(state, total), *total["tallies"])
 
     def _update(self, state: State, site: SiteData, training: Training, seed: int) -> Arrays | None:
-        share = self._share(state[FleetProfile], site)
+        share = self._share(state, site)
         if not share:
             return None
         trained, tally = self._train(state, site, training, seed)
@@ -86,38 +87,23 @@ class AveragingRound(Round):
             "tallies": np.array([tally, self._validate(state, site)]),
         }
 
-    def _share(self, profile: FleetProfile, site: SiteData) -> float:
+    def _share(self, state: State, site: SiteData) -> float:
         """The site's weight in the mean, as a share of the whole fleet's."""
-        averaging, share = self.family.averaging, self._row_weights(profile, site, self.family.training).sum()
+        family, averaging = self.family, self.family.averaging
+        share = row_weights(family, state, site.training.labels, family.training).sum()
         if share and averaging.weighting == "equal":
-            share = 1 / profile.parties.item()
+            share = 1 / state[FleetProfile].parties.item()
         elif share and averaging.balance:
             # A round without the site gives its share by subtraction, and an exact share gives its count of each class.
             share = nearest_power(share, 2)
         return min(float(share), 1.0)
-
-    def _row_weights(self, profile: FleetProfile, site: SiteData, training: Training) -> Array:
-        """Each training row's weight, or 0 if it is not trained on. The fleet's rows weigh up to about 1 in all.
-
-        However rare its class, no row has over 1 / `min_rows` of its site's weight. A site with fewer rows has none.
-        """
-        labels = site.training.labels
-        if training.needs_labels:
-            class_rows = coarse(profile.class_rows)
-            by_class = np.maximum(class_rows, 1) ** -self.family.averaging.balance
-            weights = np.where(labels >= 0, by_class[labels.clip(0)], 0) / max(by_class @ class_rows, 1)
-        else:
-            weights = np.full(len(labels), 1 / max(coarse(profile.rows).item(), 1))
-        return capped(weights, self.family.min_rows)
 
     def _features(self, state: State, site: SiteData, part: Part) -> Floats:
         return site.features(part, state[FleetProfile].encoder(self.family.schema, self.family.features))
 
     def _train(self, state: State, site: SiteData, training: Training, seed: int) -> tuple[Network, Array]:
         features, labels = self._features(state, site, "training"), site.training.labels
-        weights = self._row_weights(state[FleetProfile], site, training)
-        if not (used := weights > 0).all():
-            features, labels, weights = features[used], labels[used], weights[used]
+        features, labels, weights = examples(self.family, state, features, labels, training, seed)
         local = LocalTraining(training, seed, self._rate_scale(), weights, self.family.min_rows)
         trained = self.family.learner.train(vars(state[Network]), features, labels, local)
         return Network(**trained.weights), _tally(trained.seen, trained.loss_sum, trained.correct)

@@ -11,6 +11,7 @@ from fedids.detection.novelty import Baseline, Matrix, measure_moments, moments_
 from fedids.detection.trimming import Trim
 from fedids.features.rows import UNLABELLED
 from fedids.federation.step import State, Step
+from fedids.models.unlabelled import Presumed, is_taken_for_normal
 from fedids.privacy.layout import Arrays, Layout, counts
 from fedids.training.plan import Setup
 from fedids.training.state import Calibration, Normal, detector_of, rule_of
@@ -40,7 +41,7 @@ class TrimStep(NoveltyStep):
         if not (site.training.labels == UNLABELLED).any():
             return None
         view = _View.of(self.setup, state, site, "training")
-        numbers = view.features[view.unlabelled & (view.margins <= 0), : len(self.setup.schema.numbers)]
+        numbers = view.features[view.passed, : len(self.setup.schema.numbers)]
         return _trim(self.setup, state).measure(numbers, self.turn) if len(numbers) else None
 
     def advance(self, state: State, total: Arrays) -> State:
@@ -55,23 +56,32 @@ class BaselineStep(NoveltyStep):
 
     def layout(self) -> Layout:
         tallies = {"margins": counts(thresholds.BINS), "unlabelled_rows": counts(1), "left_out_rows": counts(1)}
+        if self.setup.label_check.setting != "mixed":
+            tallies["site_thresholds"] = counts(thresholds.BINS)
         return {**moments_layout(self.setup.width), **tallies}
 
     def contribute(self, state: State, site: SiteData, seed: int) -> Arrays | None:
         training, validation = (_View.of(self.setup, state, site, part) for part in ("training", "validation"))
         if not (training.normal.any() or validation.normal.any()):
             return None
-        return {
+        sums = {
             **measure_moments(training.features[training.normal], self.setup.schema),
-            # Only labels can tell how often the classifier is wrong.
-            "margins": thresholds.histogram(validation.margins[validation.normal & ~validation.unlabelled]),
+            "margins": thresholds.histogram(validation.margins[validation.counted]),
             "unlabelled_rows": np.array([np.sum(training.unlabelled)]),
             "left_out_rows": np.array([np.sum(training.unlabelled & ~training.normal)]),
+            "site_thresholds": np.zeros(thresholds.BINS),
         }
+        # A small site holds out too few rows to show its habits, so its training rows count too.
+        own = np.concatenate([view.margins[view.counted] for view in (training, validation)])
+        if is_taken_for_normal(state) and len(own) >= self.setup.recipe.min_rows:
+            sums["site_thresholds"] = thresholds.vote(own, self.setup.recipe.false_alarms)
+        return {name: sums[name] for name in self.layout()}
 
     def advance(self, state: State, total: Arrays) -> State:
         baseline = Baseline.fit(total, self.setup.schema)
         threshold = thresholds.for_classifier(total["margins"], self.setup.recipe.false_alarms)
+        if is_taken_for_normal(state):
+            threshold = max(threshold, thresholds.highest(total["site_thresholds"]))
         tallies = total["benign_rows"], total["unlabelled_rows"], total["left_out_rows"]
         return state.updated(Normal(*tallies, baseline.mean, baseline.whitening, np.array([threshold])))
 
@@ -91,7 +101,12 @@ class CalibrateStep(NoveltyStep):
             return None
         normal, found = validation.normal, state[Normal]
         distances = found.baseline(self.setup.schema).distances(validation.features[normal])
-        return thresholds.tally(distances, validation.margins[normal] > found.margin_threshold)
+        tally = thresholds.tally(distances, validation.margins[normal] > found.margin_threshold)
+        if state.get(Presumed):
+            # Nobody can tell which of the rows that it took for attacks were normal, so it pays for up to its half.
+            doubted = np.sum(validation.unlabelled & ~validation.passed)
+            tally["classified"] += min(doubted, round(self.setup.recipe.false_alarms / 2 * len(distances)))
+        return tally
 
     def advance(self, state: State, total: Arrays) -> State:
         distances, classified = total["distances"], total["classified"]
@@ -102,12 +117,18 @@ class CalibrateStep(NoveltyStep):
 
 @dataclass(frozen=True)
 class _View:
-    """A part of a site's rows. Those are `normal` that are labelled benign, or pass the classifier and the trim."""
+    """A part of a site's rows. Unlabelled ones have `passed` unless the classifier is trusted and flags them.
+
+    Those are `normal` that are labelled benign, or have passed and are not trimmed. The classifier's alarms on the
+    `counted` ones are false.
+    """
 
     features: Matrix
     margins: Matrix
     unlabelled: NDArray[np.bool_]
+    passed: NDArray[np.bool_]
     normal: NDArray[np.bool_]
+    counted: NDArray[np.bool_]
 
     @staticmethod
     def of(setup: Setup, state: State, site: SiteData, part: Part) -> "_View":
@@ -116,9 +137,10 @@ class _View:
         margins = rule.margins(setup.classifier(state).logits(state, features))
         unlabelled = labels == UNLABELLED
         normal = np.isin(labels, np.flatnonzero(schema.is_benign))
-        passed = unlabelled & (margins <= 0)
+        passed = unlabelled if is_taken_for_normal(state) else unlabelled & (margins <= 0)
         normal[passed] = _trim(setup, state).keeps(features[passed, : len(schema.numbers)])
-        return _View(features, margins, unlabelled, normal)
+        counted = normal if is_taken_for_normal(state) else normal & ~unlabelled
+        return _View(features, margins, unlabelled, passed, normal, counted)
 
 
 def _trim(setup: Setup, state: State) -> Trim:

@@ -24,10 +24,12 @@ class ProfileStep(Step):
         return Profile(self.setup.schema, self.setup.recipe.features)
 
     def layout(self) -> Layout:
-        return {**self.profile.layout(), "parties": counts(1)}
+        return {**self.profile.layout(), **self.setup.label_check.layout(), "parties": counts(1)}
 
     def contribute(self, state: State, site: SiteData, seed: int) -> Arrays | None:
-        return {**self.profile.measure(site.training), "parties": np.ones(1)} if len(site.training) else None
+        if not len(rows := site.training):
+            return None
+        return {**self.profile.measure(rows), **self.setup.label_check.measure(rows), "parties": np.ones(1)}
 
     def advance(self, state: State, total: Arrays) -> State:
         encoder, own = self.profile.encoder(total), self.setup.coordinator_data
@@ -37,7 +39,7 @@ class ProfileStep(Step):
             center=encoder.center,
             scale=encoder.scale,
         )
-        state = state.updated(found)
+        state = state.updated(found, *filter(None, [self.setup.label_check.presumed(total)]))
         return self.setup.family.start(state) if found.has_labels else state
 
 
