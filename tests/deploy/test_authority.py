@@ -1,15 +1,17 @@
+import re
 import shutil
 import subprocess
 import sys
-from datetime import timedelta
+import threading
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import pytest
 from cryptography import x509
-from deploy.cluster import LOOPBACK, reserve_port
+from deploy.cluster import LOOPBACK, PATIENCE_S, reserve_port
 
 from fedids import FedidsError
-from fedids.deploy import authority, kit
+from fedids.deploy import authority, kit, service
 from fedids.deploy.connectivity import listening_address, probe, tls_context
 from fedids.deploy.kit import Kit
 from fedids.privacy.keys import SiteKeys
@@ -117,11 +119,31 @@ def test_the_wrong_kit_or_a_mixed_one_is_named(kits):
         tls_context(Kit.load(kits / "b", "site"))
 
 
-def test_expiry_is_announced_and_then_enforced(kits, monkeypatch, caplog):
+def test_a_running_service_warns_once_a_day_from_a_month_before_its_certificate_expires(kits, monkeypatch, caplog):
+    expires, hours = Kit.load(kits / "a", "site").expires, iter(range(-40 * 24 + 1, 6))
+    done = threading.Event()
+
+    class Clock:
+        @staticmethod
+        def now(zone):
+            if (hour := next(hours, None)) is None:
+                done.set()
+                threading.Event().wait()
+            return expires + timedelta(hours=hour, minutes=-1)
+
+    monkeypatch.setattr(service, "datetime", Clock)
+    monkeypatch.setattr(service, "_EXPIRY_CHECK_S", 0)
+    service.run_until_replaced(kits / "a", "site", lambda _: done.wait(PATIENCE_S))
+    assert re.findall(r"days left: (\d+)", caplog.text) == [str(days) for days in range(29, -1, -1)]
+    assert "expired on" in caplog.records[-1].getMessage()
+
+
+def test_expiry_is_announced_and_then_enforced(kits, monkeypatch):
     monkeypatch.setattr(authority, "VALID", timedelta(days=10))
     authority.renew(kits)
-    tls_context(Kit.load(kits / "a", "site"))
-    assert "expires on" in caplog.text
+    own = Kit.load(kits / "a", "site")
+    tls_context(own)
+    assert "expires on" in own.expiry_notice(own.expires, datetime.now(UTC))
     monkeypatch.setattr(authority, "VALID", timedelta(hours=-1))
     authority.renew(kits)
     with pytest.raises(FedidsError, match="expired on"):

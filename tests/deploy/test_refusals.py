@@ -73,8 +73,8 @@ def test_a_run_that_lowers_privacy_or_asks_too_much_is_refused(make_cluster, tmp
 def test_a_site_answers_nothing_but_its_own_requests(make_cluster, tmp_path):
     cluster = make_cluster()
     cluster.start_site("a")
-    replies = stand_in(cluster, "server")
-    assert replies == {"shell": None, "job": None, "object": None, "script": "", "offer": "", "relayed": None}
+    assert stand_in(cluster, "flare") == dict.fromkeys(["shell", "job", "object"], "timeout")
+    assert stand_in(cluster, "server") == {"script": "", "offer": ""}
     assert not (tmp_path / "ran").exists()
 
 

@@ -1,12 +1,15 @@
 """Both sides' utility by type, and the check that each type does best with its own item."""
 
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from fedids.contracts.design import Design
 from fedids.errors import FedidsError
+
+with chdir(Path(__file__).parent):  # as it loads, Matplotlib obeys any matplotlibrc in the working folder
+    from matplotlib.figure import Figure
 
 _MOST_CURVES = 5
 _MOST_MARKERS = 30

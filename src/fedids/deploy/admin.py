@@ -3,13 +3,14 @@
 import logging
 import math
 import time
+from datetime import UTC, datetime
 from typing import Self
 
 from fedids.deploy.connectivity import LogOnChange, probe, tls_context
 from fedids.deploy.kit import SERVER, Kit
 from fedids.deploy.orders import Reply, Request, RunStatus
 from fedids.deploy.transport import Transport
-from fedids.errors import FedidsError
+from fedids.errors import FedidsError, validating
 from fedids.progress import Progress
 from fedids.text import listed_with
 
@@ -28,6 +29,7 @@ class Admin:
         self._kit, self._context = kit, tls_context(kit)
         self._transport = Transport(kit, lambda peer, request: None)
         self._log_connection = LogOnChange(log.info)
+        self._expires, self._log_expiry = kit.expires, LogOnChange(log.warning)
 
     def __enter__(self) -> Self:
         ends = time.monotonic() + RETRY_FOR_S
@@ -41,6 +43,7 @@ class Admin:
 
     def ask(self, request: Request, retry_for_s: float = RETRY_FOR_S) -> Reply:
         """Ask again until the server answers, or has been unreachable for `retry_for_s`."""
+        self._log_expiry(self._kit.expiry_notice(self._expires, datetime.now(UTC)))
         content, ends = request.model_dump_json().encode(), time.monotonic() + retry_for_s
         probe_at = time.monotonic() + 2
         while not isinstance(answer := self._transport.call({SERVER: content}, _TRANSFER_S)[SERVER], bytes):
@@ -51,7 +54,8 @@ class Admin:
                 raise FedidsError(f"{self._kit.config.address} does not answer. Check that `fedids fleet server` runs.")
             time.sleep(_POLL_S / 4)
         self._log_connection("")
-        reply = Reply.model_validate_json(answer)
+        with validating("The server's answer is not valid", "Its log says why. Use one version of fedids."):
+            reply = Reply.model_validate_json(answer)
         if reply.refusal:
             raise FedidsError(reply.refusal)
         return reply

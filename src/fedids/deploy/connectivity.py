@@ -32,11 +32,12 @@ class LogOnChange:
         self.last = text
 
 
-def tls_context(kit: Kit) -> ssl.SSLContext:
-    """Fails unless the kit's certificate is in date and its TLS files belong together."""
+def tls_context(kit: Kit, *, listening: bool = False) -> ssl.SSLContext:
+    """Trusts the kit's authority alone. Fails unless the certificate is in date and the files belong together."""
     kit.check_expiry()
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname = False  # the server is known by the name in its certificate, which FLARE checks
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if listening else ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False  # a peer is known by the name in its certificate, which the transport checks
+    context.verify_mode = ssl.CERT_REQUIRED
     try:
         context.load_verify_locations(kit.path / AUTHORITY)
         context.load_cert_chain(kit.path / CERTIFICATE, kit.path / TLS_KEY)

@@ -1,7 +1,6 @@
 """A kit: the folder that makes a machine one party of a fleet."""
 
 import fcntl
-import logging
 import os
 import time
 from dataclasses import dataclass
@@ -15,8 +14,6 @@ from pydantic import BaseModel, Field
 
 from fedids.errors import FedidsError, validating
 from fedids.privacy.keys import Roster
-
-log = logging.getLogger(__name__)
 
 SERVER, ADMIN, SITE = "server", "admin", "site"
 CONFIG, ROSTER, KEYS = "kit.json", "roster.json", "keys.json"
@@ -74,11 +71,17 @@ class Kit:
         return own.not_valid_after_utc
 
     def check_expiry(self) -> None:
-        left, advice = self.expires - datetime.now(UTC), "Issue new kits with `fedids fleet renew`."
+        if (now := datetime.now(UTC)) > self.expires:
+            raise FedidsError(self.expiry_notice(self.expires, now))
+
+    def expiry_notice(self, expires: datetime, now: datetime) -> str:
+        """Nothing until the last 30 days, and then a text that changes once a day."""
+        left, advice = expires - now, "Issue new kits with `fedids fleet renew`."
         if left < timedelta(0):
-            raise FedidsError(f"The certificate in {self.path} expired on {self.expires:%Y-%m-%d}. {advice}")
+            return f"The certificate in {self.path} expired on {expires:%Y-%m-%d} (today is {now:%Y-%m-%d}). {advice}"
         if left < _NOTICE:
-            log.warning("The certificate in %s expires on %s. %s", self.path, f"{self.expires:%Y-%m-%d}", advice)
+            return f"The certificate in {self.path} expires on {expires:%Y-%m-%d} (days left: {left.days}). {advice}"
+        return ""
 
     def lock(self) -> None:
         """Hold the kit until this process ends: two processes under one name would keep disconnecting each other."""

@@ -1,78 +1,85 @@
-"""The FLARE fleet: requests and answers, as plain bytes, over FLARE's CellNet with mutual TLS.
+"""The FLARE fleet: requests and answers, as plain bytes, over FLARE's communicator with mutual TLS.
 
 FLARE's job runtime is left out on purpose. Its client runs a shell command or checks its own policy as the server asks,
-and a site must be safe from the server. Here a party has one handler, and nothing else in the process can be reached.
+and a site must be safe from the server. So are its cells, which relay messages and decode objects. Here a party has one
+handler, and nothing else in the process can be reached.
 """
 
 import logging
+import re
 import secrets
 import threading
 import time
-from collections.abc import Callable, Mapping
-from concurrent.futures import wait
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from nvflare.fuel.f3.cellnet.core_cell import CoreCell
-from nvflare.fuel.f3.cellnet.defs import Encoding, MessageHeaderKey, MessagePropKey, MessageType
-from nvflare.fuel.f3.drivers.aio_context import AioContext
+from nvflare.fuel.f3.comm_error import CommError
+from nvflare.fuel.f3.drivers.connector_info import Mode
+from nvflare.fuel.f3.endpoint import Endpoint, EndpointState
 from nvflare.fuel.f3.message import Message
+from pydantic import TypeAdapter
 
-from fedids.deploy.kit import ADMIN, AUTHORITY, CERTIFICATE, SERVER, TLS_KEY, Kit
+from fedids.deploy.chunks import LARGEST_BYTES, LARGEST_FROM_SITE_BYTES, Header, Reassembly, split
+from fedids.deploy.connectivity import tls_context
+from fedids.deploy.driver import Driver, make_communicator
+from fedids.deploy.kit import ADMIN, SERVER, Kit
+from fedids.errors import FedidsError
 from fedids.federation.messages import Failure
 
-CHANNEL, ASK, ANSWER, HEARTBEAT = "fedids", "ask", "answer", "beat"
-_CHUNK_HEADER = "fedids_piece"
-_CHUNK_BYTES = 1 << 18
-_LARGEST_BYTES = 1 << 31
-_HEARTBEAT_S = 1.0
+log = logging.getLogger(__name__)
 
-# FLARE reports every retry in its own terms. What an operator must know is said by whoever uses the transport.
-logging.getLogger("nvflare").addHandler(logging.NullHandler())
+_APP_ID, _HEADER_KEY = 0xFED, "fedids"
+_HEADER = TypeAdapter(Header)
+_ADMIN_NAME = re.compile(rf"{ADMIN}\.[0-9a-f]{{16}}")
+_HEARTBEAT_S = 1.0
 
 
 @dataclass(eq=False)
 class Connection:
-    """One TLS connection to a peer. Whatever was under way on it is lost with it."""
+    """One TLS connection to a peer. Whatever was under way on it is lost with it.
+
+    `request` is the peer's latest, with its id, while it waits for its turn.
+    """
 
     endpoint: Any
+    unfinished: Reassembly
     awaited: set[str] = field(default_factory=set)
     answers: dict[str, bytes] = field(default_factory=dict)
-    chunks: dict[str, dict[int, bytes]] = field(default_factory=dict)
+    request: tuple[str, bytes] | None = None
 
 
 class Transport:
-    """A party's end of the network. `answer(peer, request)` runs on a thread of its own, and None sends nothing.
+    """A party's end of the network. `answer(peer, request)` gets one request at a time, and None sends nothing.
 
-    The server listens on the address `listen`; every other party only ever connects to the server.
+    The server listens on the address `listen`; every other party only ever connects to the server. The admin asks the
+    server, and the server asks the sites. No other request is read.
     """
 
     def __init__(self, kit: Kit, answer: Callable[[str, bytes], bytes | None], listen: str | None = None) -> None:
-        self._config, self._answer = kit.config, answer
+        self._config, self._sites, self._answer = kit.config, kit.roster.signing.keys(), answer
         self._changed = threading.Condition()
         self._connections: dict[str, Connection] = {}
         self._last_seen: dict[str, float] = {}
         self._closed = threading.Event()
-        # FLARE ties the part of a name before the dot to the certificate, so admin commands can run side by side.
+        # Each admin command has a name of its own, so that several can run side by side.
         self._name = f"{ADMIN}.{secrets.token_hex(8)}" if kit.config.name == ADMIN else kit.config.name
-        side = "server" if listen else "client"
-        files = {"ca_cert": AUTHORITY, f"{side}_cert": CERTIFICATE, f"{side}_key": TLS_KEY}
-        credentials = {key: str(kit.path.absolute() / name) for key, name in files.items()}
-        # Unlike FLARE's threaded driver, this one cannot be held up by a client that never finishes the handshake.
-        self._cell = CoreCell(self._name, f"satcp://{listen or kit.config.host}:{kit.config.port}", True, credentials)
-        self._cell.add_incoming_filter("*", "*", self._filter)
-        self._cell.register_request_cb(CHANNEL, "*", self._receive)
-        self._cell.set_cell_connected_cb(self._connected)
-        self._cell.set_cell_disconnected_cb(self._disconnected)
+        self._driver = Driver(tls_context(kit, listening=bool(listen)), self._admits)
+        address = {"scheme": "satcp", "host": listen or kit.config.host, "port": kit.config.port, "path": ""}
+        self._communicator = make_communicator(self._name)
+        self._communicator.add_connector_advanced(self._driver, Mode.PASSIVE if listen else Mode.ACTIVE, address, True)
+        self._communicator.register_message_receiver(_APP_ID, self)
+        self._communicator.register_monitor(self)
 
     def open(self) -> None:
-        self._cell.start()
-        threading.Thread(target=self._exchange_heartbeats, daemon=True).start()
+        self._communicator.start()
+        for work in (self._exchange_heartbeats, self._answer_requests):
+            threading.Thread(target=work, daemon=True).start()
 
     def close(self) -> None:
         self._closed.set()
-        _on_loop(self._cell.drop_connectors)
-        self._cell.communicator.stop()
+        self._communicator.stop()
 
     def connections(self) -> dict[str, Connection]:
         with self._changed:
@@ -87,8 +94,9 @@ class Transport:
         request_id, known = secrets.token_hex(8), self.connections()
         asked = {name: known[name] for name in requests if name in known}
         for name, connection in asked.items():
+            chunks = [*split("ask", request_id, requests[name], LARGEST_BYTES)]
             connection.awaited.add(request_id)
-            self._send(name, ASK, request_id, requests[name])
+            self._send(name, chunks)
 
         def working() -> list[str]:
             return [
@@ -104,70 +112,87 @@ class Transport:
                 connection.answers.clear()
         return replies
 
-    def _send(self, peer: str, topic: str, request_id: str = "", content: bytes = b"") -> None:
-        """Send in chunks, so that a long message on a slow line is not taken for silence."""
-        starts = range(0, len(content) or 1, _CHUNK_BYTES)
-        for number, start in enumerate(starts):
-            chunk = Message({_CHUNK_HEADER: [request_id, number, len(starts)]}, content[start : start + _CHUNK_BYTES])
-            self._cell.fire_and_forget(CHANNEL, topic, peer, chunk, optional=True)
-
-    def _filter(self, message: Any) -> Any:
-        """Drop all but bytes for this party, straight from the peer that TLS vouches for: nothing is relayed."""
-        peer = message.get_prop(MessagePropKey.ENDPOINT).name
-        expected = {
-            MessageHeaderKey.CHANNEL: CHANNEL,
-            MessageHeaderKey.MSG_TYPE: MessageType.REQ,
-            MessageHeaderKey.PAYLOAD_ENCODING: Encoding.BYTES,
-            MessageHeaderKey.SECURE: False,
-            MessageHeaderKey.ORIGIN: peer,
-            MessageHeaderKey.FROM_CELL: peer,
-            MessageHeaderKey.DESTINATION: self._name,
-        }
-        is_direct = SERVER in (peer, self._name) and all(message.get_header(key) == expected[key] for key in expected)
-        return None if is_direct else Message()
-
-    def _receive(self, message: Any) -> None:
-        endpoint, topic = message.get_prop(MessagePropKey.ENDPOINT), message.get_header(MessageHeaderKey.TOPIC)
-        request_id, number, count = message.get_header(_CHUNK_HEADER)
+    def process_message(self, endpoint: Any, _: object, app_id: int, message: Any) -> None:
+        """FLARE calls this for each chunk, and logs what it raises."""
+        header = _HEADER.validate_python(message.headers[_HEADER_KEY])
         with self._changed:
             connection = self._connection_of(endpoint)
-            if not connection or topic == HEARTBEAT or count * _CHUNK_BYTES > _LARGEST_BYTES:
+            if not connection or not self._expects(connection, header):
                 return
-            chunks = connection.chunks.setdefault(request_id, {})
-            chunks[number] = bytes(message.payload or b"")
-            if len(chunks) < count:
+            content = connection.unfinished.add(header, bytes(message.payload or b""))
+            if content is None:
                 return
-            del connection.chunks[request_id]
-            content = b"".join(chunks[number] for number in range(count))
-            if topic == ANSWER and request_id in connection.awaited:
-                connection.awaited.remove(request_id)
-                connection.answers[request_id] = content
+            if header.topic == "ask":
+                connection.request = header.request_id, content
+            else:
+                connection.awaited.remove(header.request_id)
+                connection.answers[header.request_id] = content
+            self._changed.notify_all()
+
+    def state_change(self, endpoint: Any) -> None:
+        """FLARE calls this when a peer comes or goes."""
+        with self._changed:
+            if endpoint.state == EndpointState.READY:
+                self._last_seen[endpoint.name] = time.monotonic()
+                self._beat(endpoint.name)
+            else:
+                self._last_seen.pop(endpoint.name, None)
+                self._connections.pop(endpoint.name, None)
+                self._communicator.remove_endpoint(endpoint.name)
                 self._changed.notify_all()
-        if topic == ASK and (reply := self._answer(endpoint.name, content)) is not None:
-            self._send(endpoint.name, ANSWER, request_id, reply)
+
+    def _admits(self, certified: str, claimed: str) -> bool:
+        if self._name != SERVER:
+            return certified == claimed == SERVER
+        if certified == ADMIN:
+            return bool(_ADMIN_NAME.fullmatch(claimed))
+        return certified == claimed and claimed in self._sites
+
+    def _expects(self, connection: Connection, header: Header) -> bool:
+        if header.topic == "ask":
+            return self._config.name != ADMIN and connection.endpoint.name not in self._sites
+        return header.topic == "answer" and header.request_id in connection.awaited
+
+    def _limit(self, sender: str) -> int:
+        return LARGEST_FROM_SITE_BYTES if sender in self._sites else LARGEST_BYTES
+
+    def _send(self, peer: str, chunks: Iterable[tuple[Header, bytes]]) -> None:
+        with suppress(CommError):  # the peer is gone, which `call` finds out by itself
+            for header, chunk in chunks:
+                self._communicator.send(Endpoint(peer), _APP_ID, Message({_HEADER_KEY: header}, chunk))
+
+    def _beat(self, peer: str) -> None:
+        self._send(peer, [(Header("beat", "", 0, 1), b"")])
 
     def _connection_of(self, endpoint: Any) -> Connection | None:
         """A connection counts from its first message. FLARE makes a new endpoint for each, even under an old name."""
         name = endpoint.name
-        if name not in self._last_seen or endpoint is not self._cell.communicator.find_endpoint(name):
+        if name not in self._last_seen or endpoint is not self._communicator.find_endpoint(name):
             return None
         if name not in self._connections or self._connections[name].endpoint is not endpoint:
-            self._connections[name] = Connection(endpoint)
+            self._connections[name] = Connection(endpoint, Reassembly(self._limit(name)))
             self._changed.notify_all()
-            self._send(name, HEARTBEAT)
+            self._beat(name)
         self._last_seen[name] = time.monotonic()
         return self._connections[name]
 
-    def _connected(self, agent: Any) -> None:
-        with self._changed:
-            self._last_seen[agent.get_fqcn()] = time.monotonic()
-        self._send(agent.get_fqcn(), HEARTBEAT)
+    def _answer_requests(self) -> None:
+        while True:
+            with self._changed:
+                waiting = self._changed.wait_for(lambda: [to for to in self._connections.values() if to.request])
+            for connection in waiting:
+                self._reply(connection)
 
-    def _disconnected(self, agent: Any) -> None:
+    def _reply(self, connection: Connection) -> None:
         with self._changed:
-            self._last_seen.pop(agent.get_fqcn(), None)
-            self._connections.pop(agent.get_fqcn(), None)
-            self._changed.notify_all()
+            (request_id, request), connection.request = connection.request or ("", b""), None
+        peer = connection.endpoint.name
+        try:
+            if (reply := self._answer(peer, request)) is not None:
+                self._send(peer, split("answer", request_id, reply, self._limit(self._name)))
+        except Exception as error:
+            log.error("%s gets an empty answer: %s", peer, error, exc_info=not isinstance(error, FedidsError))
+            self._send(peer, split("answer", request_id, b"", 0))
 
     def _exchange_heartbeats(self) -> None:
         """TCP takes a quarter of an hour to give up on a peer that is cut off, so each end listens for the other."""
@@ -180,15 +205,6 @@ class Transport:
                     self._changed.notify_all()
             # Only a client hangs up. The server's end of a dead connection is replaced by the client's next one.
             if SERVER in silent:
-                _on_loop(lambda: self._cell.communicator.remove_endpoint(SERVER))
+                self._driver.close_all()
             for name in peers:
-                self._send(name, HEARTBEAT)
-
-
-def _on_loop(close: Callable[[], None]) -> None:
-    """FLARE closes a connection on the caller's thread, where that races with asyncio's own handling of it."""
-
-    async def run() -> None:
-        close()
-
-    wait([AioContext.get_global_context().run_coro(run())])
+                self._beat(name)

@@ -27,6 +27,7 @@ from fedids.options import SHORTHANDS, RunOptions, documents_options
 from fedids.progress import Progress
 from fedids.report.audit.leakage import telling_columns
 from fedids.report.audit.overlap import training_rows, unseen_test
+from fedids.simulation.fleet import safe_import_path
 from fedids.simulation.partition import Partition
 from fedids.simulation.run import Simulation
 from fedids.training.recipe import Recipe, resolve_recipe
@@ -174,6 +175,7 @@ def _truth_hash(partition: Partition) -> str:
     return rows_hash([frame.select(labels, pl.row_index("")) for frame in partition.test])
 
 
+@safe_import_path()
 def _run_all(jobs: Iterable[tuple[Job, Path]], workers: int) -> None:
     if workers == 1:
         for job, path in jobs:

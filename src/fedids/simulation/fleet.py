@@ -1,9 +1,10 @@
 """The local fleet: every site on this machine, spread over its cores, speaking the same bytes as a deployment."""
 
+import os
 import signal
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 import cloudpickle
@@ -15,6 +16,19 @@ from fedids.federation.messages import Failure
 from fedids.threads import one_thread
 
 Handler = Callable[[bytes], bytes]
+
+
+@contextmanager
+def safe_import_path() -> Iterator[None]:
+    """For starting workers, which would otherwise import a `signal.py` or the like from the working folder."""
+    is_ours = not os.environ.get("PYTHONSAFEPATH")
+    if is_ours:
+        os.environ["PYTHONSAFEPATH"] = "1"
+    try:
+        yield
+    finally:
+        if is_ours:
+            os.environ.pop("PYTHONSAFEPATH", None)
 
 
 class LocalFleet:
@@ -63,7 +77,8 @@ class _Worker:
         self.names = list(handlers)
         self.pipe, far_end = context.Pipe()
         self.process = context.Process(target=_serve, args=(far_end,), daemon=True)
-        self.process.start()
+        with safe_import_path():
+            self.process.start()
         far_end.close()
         self.pipe.send_bytes(cloudpickle.dumps((handlers, warm_up)))
 
