@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
 
+from fedids.deploy.installed import HeldBack, held_back, install_command
 from fedids.detection.model import MODEL_FILE, Model
 from fedids.errors import FedidsError
 from fedids.site.file import SITES_FOLDER
@@ -15,7 +16,11 @@ from fedids.triage.status import SensorStatus
 class ModelFile:
     path: Path
     written: datetime
-    held_back: None
+    held_back: HeldBack | None
+
+    @property
+    def install_command(self) -> str:
+        return install_command(self.path.parent)
 
     @property
     def sha256(self) -> str | None:
@@ -33,7 +38,7 @@ def models_of(site: Path, sensors: list[SensorStatus]) -> list[ModelFile]:
 
 def _read(path: Path) -> ModelFile:
     written = datetime.fromtimestamp(path.stat().st_mtime, UTC)
-    return ModelFile(path, written, None)
+    return ModelFile(path, written, held_back(path.parent) if path.name == MODEL_FILE else None)
 
 
 @lru_cache
