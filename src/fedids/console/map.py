@@ -7,6 +7,7 @@ a site of any size fits in a few boxes, and a box can be opened to show its part
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain, groupby
+from math import log10
 from typing import Literal, NamedTuple
 
 import polars as pl
@@ -68,6 +69,10 @@ class Line(NamedTuple):
     use: str
     services: list[str]
     pairs: int
+
+    @property
+    def width(self) -> float:
+        return 2.5 if self.novelty else round(min(1.5 + log10(self.pairs), 5), 1)
 
 
 @dataclass(frozen=True)
@@ -131,7 +136,7 @@ def _between(ends: list[End], focus: Focus) -> list[End]:
 
 def _boxes(ends: list[End], most: int) -> list[Box]:
     """The internet and the newest devices stand alone. The rest are split while there is room, small boxes first."""
-    newest = sorted((end for end in ends if end.novelty), key=lambda end: -end.novelty)[: most // 3]
+    newest = sorted((end for end in ends if end.novelty), key=lambda end: (-end.novelty, bool(end.subnet)))[: most // 3]
     alone = dict.fromkeys([*newest, *(end for end in ends if end.device == INTERNET)])
     runs = _runs([end for end in ends if end not in alone], lambda end: end.service)
     if len(runs) > (last := most - len(alone) - 1):

@@ -20,7 +20,7 @@ blueprint = Blueprint("map", __name__)
 
 VIEWS = {"work": "Leave out upkeep", "all": "All conversations", "industrial": "Industrial only", "new": "New only"}
 _USES = {"work": USES[1:], "all": USES, "industrial": ["industrial"], "new": []}
-_MOST_LATEST, _CHANGES_SEARCHED = 20, 300
+_MOST_LATEST, _CHANGES_SEARCHED = 10, 300
 _LINK = pl.Schema(dict.fromkeys(("client", "server", "service", "use"), pl.String) | {"novelty": pl.Int32})
 
 

@@ -12,11 +12,12 @@ _LONGEST_SEARCH = 200
 
 @dataclass(frozen=True)
 class Page:
-    """One page of a list of `total` rows. They count from 1."""
+    """One page of a list of `total` rows, or of at least so many unless it `is_counted`. Pages count from 1."""
 
     number: int
     size: int
     total: int
+    is_counted: bool = True
 
     @classmethod
     def asked(cls, total: int, size: int = 50) -> Self:

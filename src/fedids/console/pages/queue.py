@@ -43,8 +43,12 @@ def _show(sites: list[Site]) -> str:
     hosts = sites[0].addresses_of(device) if device and len(sites) == 1 else []
     wanted = Filter(verdict, chosen("severity", SEVERITIES), chosen("kind", KINDS), hosts, searched())
     order = chosen("order", _ORDERS) or "newest"
-    found = sum(_count(site, wanted) for site in sites)
-    page = Page.asked(found if len(sites) == 1 else min(found, _MOST_MERGED))
+    most = sum(site.incidents(verdict, wanted.severity) for site in sites)
+    page = Page.asked(most if len(sites) == 1 else min(most, _MOST_MERGED))
+    rows = _rows(sites, wanted, order, page)
+    has_more = page.start + len(rows) > page.end
+    if wanted.kind or wanted.text or wanted.hosts or page.total < most:  # To count these would take a second search.
+        page = replace(page, total=min(page.total, page.start + len(rows)), is_counted=not has_more)
     return render_template(
         "queue.html",
         site=sites[0] if len(sites) == 1 else None,
@@ -52,21 +56,16 @@ def _show(sites: list[Site]) -> str:
         wanted=wanted,
         order=order,
         kinds=KINDS,
-        found=found,
+        is_cut=has_more and page.end == _MOST_MERGED and len(sites) > 1,
         page=page,
-        rows=_rows(sites, wanted, order, page) if found else [],
+        rows=rows[: page.end - page.start],
         total=lambda *which: sum(site.incidents(*which) for site in sites),
     )
 
 
-def _count(site: Site, wanted: Filter) -> int:
-    if wanted.kind or wanted.text or wanted.hosts:
-        return queue.count(site.path, wanted)
-    return site.incidents(wanted.verdict, wanted.severity)
-
-
 def _rows(sites: list[Site], wanted: Filter, order: Order, page: Page) -> list[tuple[Site, Entry]]:
+    """Those of the page, and the one after them."""
     if len(sites) == 1:
-        return [(sites[0], entry) for entry in queue.search(sites[0].path, wanted, order, page.size, page.start)]
-    rows = [(site, entry) for site in sites for entry in queue.search(site.path, wanted, order, page.end)]
-    return sorted(rows, key=lambda row: _ORDERS[order](row[1].incident))[page.start : page.end]
+        return [(sites[0], entry) for entry in queue.search(sites[0].path, wanted, order, page.size + 1, page.start)]
+    rows = [(site, entry) for site in sites for entry in queue.search(site.path, wanted, order, page.end + 1)]
+    return sorted(rows, key=lambda row: _ORDERS[order](row[1].incident))[page.start : page.end + 1]
