@@ -5,7 +5,7 @@ a site of any size fits in a few boxes, and a box can be opened to show its part
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, groupby
 from math import log10
 from typing import Literal, NamedTuple
@@ -79,6 +79,7 @@ class Line(NamedTuple):
 class Map:
     boxes: dict[Side, list[Box]]
     lines: list[Line]
+    subject: str
 
     def height(self, side: Side, position: int, novelty: int) -> float:
         """Where a line meets a box, from 0 at the top to 100. New lines are off its middle, to hide no other."""
@@ -86,10 +87,13 @@ class Map:
         return round(100 * ((position + 0.5) / len(self.boxes[side]) + _OFFSETS[novelty] / rows), 2)
 
 
-def draw(links: pl.DataFrame, places: pl.DataFrame, focus: Focus | None = None, most_boxes: int = MOST_BOXES) -> Map:
+def draw(
+    links: pl.DataFrame, places: pl.DataFrame, subject: str = "", focus: Focus | None = None, most: int = MOST_BOXES
+) -> Map:
     """`links` have `client`, `server`, `service`, `use` and `novelty`.
 
-    `places` have each learned `device` and its `subnet`, in order of address.
+    `places` have each learned `device` and its `subnet`, in order of address. The `subject` is a device that has
+    a box to itself, and each side has at `most` so many boxes.
     """
     links = links.with_columns(pl.col("use").cast(pl.Enum(USES)))
     ends = {side: _ends(links, places, side) for side in SIDES}
@@ -97,16 +101,15 @@ def draw(links: pl.DataFrame, places: pl.DataFrame, focus: Focus | None = None, 
         if focus and focus.side == side and (inside := _between(ends[side], focus)):
             links = links.filter(pl.col(side).is_in([end.device for end in inside]))
             ends = {side: inside, other: _ends(links, places, other)}
-    boxes = {side: _boxes(ends[side], most_boxes) for side in SIDES}
+    boxes = {side: _boxes(ends[side], subject, most) for side in SIDES}
     for side in SIDES:
         positions = {end.device: position for position, box in enumerate(boxes[side]) for end in box.ends}
         links = links.with_columns(pl.col(side).replace_strict(positions, return_dtype=pl.Int32).alias(f"{side}_box"))
     lines = links.group_by("client_box", "server_box", "novelty").agg(
         pl.max("use"), pl.col("service").unique().sort(), pairs=pl.len()
     )
-    return _untangled(
-        Map(boxes, [Line(*row) for row in lines.sort("novelty", "use", "client_box", "server_box").rows()])
-    )
+    rows = lines.sort("novelty", "use", "client_box", "server_box").rows()
+    return _untangled(Map(boxes, [Line(*row) for row in rows], subject))
 
 
 def _ends(links: pl.DataFrame, places: pl.DataFrame, side: Side) -> list[End]:
@@ -134,10 +137,10 @@ def _between(ends: list[End], focus: Focus) -> list[End]:
     return ends[devices.index(focus.first) : devices.index(focus.last) + 1]
 
 
-def _boxes(ends: list[End], most: int) -> list[Box]:
-    """The internet and the newest devices stand alone. The rest are split while there is room, small boxes first."""
+def _boxes(ends: list[End], subject: str, most: int) -> list[Box]:
+    """The subject, the internet and the newest stand alone. The rest split while there is room, small boxes first."""
     newest = sorted((end for end in ends if end.novelty), key=lambda end: (-end.novelty, bool(end.subnet)))[: most // 3]
-    alone = dict.fromkeys([*newest, *(end for end in ends if end.device == INTERNET)])
+    alone = dict.fromkeys([*newest, *(end for end in ends if end.device in (subject, INTERNET))])
     runs = _runs([end for end in ends if end not in alone], lambda end: end.service)
     if len(runs) > (last := most - len(alone) - 1):
         runs[last:] = [list(chain(*runs[last:]))]
@@ -170,5 +173,5 @@ def _untangled(drawn: Map) -> Map:
             peers[getattr(line, side)].append(getattr(line, other))
         order = [position for _, position in sorted((sum(own) / len(own), at) for at, own in enumerate(peers))]
         lines = [line._replace(**{side: order.index(getattr(line, side))}) for line in drawn.lines]  # type: ignore[arg-type]
-        drawn = Map(drawn.boxes | {side: [drawn.boxes[side][position] for position in order]}, lines)
+        drawn = replace(drawn, boxes=drawn.boxes | {side: [drawn.boxes[side][at] for at in order]}, lines=lines)
     return drawn

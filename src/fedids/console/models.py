@@ -29,9 +29,9 @@ class ModelFile:
 
 
 def models_of(site: Path, sensors: list[SensorStatus]) -> list[ModelFile]:
-    """Those that its sensors use, or else that of its kit or run."""
+    """Those that its sensors use or last used, or else that of its kit or run."""
     folder = site.parent.parent if site.parent.name == SITES_FOLDER else site.parent
-    used = [Path(sensor.model_path) for sensor in sensors if not sensor.has_stopped]
+    used = [Path(own.model_path) for own in [sensor for sensor in sensors if not sensor.has_stopped] or sensors[:1]]
     paths = [path for path in dict.fromkeys(used) if path.is_file()] or [folder / MODEL_FILE]
     return [_read(path) for path in paths if path.is_file()]
 

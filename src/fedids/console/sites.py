@@ -69,9 +69,10 @@ class Site:
     @property
     def trouble(self) -> str:
         """In a few words, if there is any."""
-        if any(state_of(sensor) == "lost" for sensor in self.sensors):
+        lost = [sensor for sensor in self.sensors if state_of(sensor) == "lost"]
+        if any(all(other.started <= sensor.time for other in self.sensors) for sensor in lost):  # and not replaced
             return "A sensor has stopped reporting"
-        if any(sensor.warnings and not sensor.has_stopped for sensor in self.sensors):
+        if any(sensor.warnings and state_of(sensor) == "running" for sensor in self.sensors):
             return "A sensor has a warning"
         return "A new model was refused" if any(model.held_back for model in self.models) else ""
 

@@ -62,7 +62,7 @@ def one(site: Site, address: str) -> str:
         usual=usual,
         incidents=incidents[:_LATEST_INCIDENTS],
         has_more=len(incidents) > _LATEST_INCIDENTS,
-        map=draw(own, site.inventory.places, most_boxes=12),
+        map=draw(own, site.inventory.places, key, most=10),
         roles=ROLES,
         longest=devices.LONGEST_NAME,
     )

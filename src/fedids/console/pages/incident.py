@@ -70,9 +70,9 @@ def _subject(site: Site, incident: Incident) -> str:
 
 def _map(site: Site, entry: Entry, subject: str) -> Map:
     """The incident's own lines, among the usual ones of its subject."""
-    is_usual = pl.col("novelty") == USUAL
-    is_shown = involves(site.inventory.device_at(subject)) & (pl.col("use") != "upkeep")
-    return draw(links(site, Latest([entry], [])).filter(~is_usual | is_shown), site.inventory.places, most_boxes=8)
+    device = site.inventory.device_at(subject)
+    is_shown = (pl.col("novelty") != USUAL) | involves(device) & (pl.col("use") != "upkeep")
+    return draw(links(site, Latest([entry], [])).filter(is_shown), site.inventory.places, device, most=6)
 
 
 def _following(site: Site, incident: Incident) -> str | None:

@@ -33,13 +33,13 @@ class Latest(NamedTuple):
 
 @blueprint.get("/<site:site>/map")
 def show(site: Site) -> str:
-    view, device = chosen("show", VIEWS) or "work", request.args.get("device")
-    latest = latest_of(site, site.addresses_of(device) if device else ())
+    view, device = chosen("show", VIEWS) or "work", site.inventory.device_at(request.args.get("device", ""))
+    latest = latest_of(site, site.addresses_of(site.address_of(device)) if device else ())
     shown = links(site, latest).filter((pl.col("novelty") != USUAL) | pl.col("use").is_in(_USES[view]))
     if device:
-        shown = shown.filter(involves(site.inventory.device_at(device)))
+        shown = shown.filter(involves(device))
     focus = Focus(*(request.args.get(name, "") for name in Focus._fields))
-    drawn = draw(shown, site.inventory.places, focus)
+    drawn = draw(shown, site.inventory.places, device, focus)
     return render_template("map.html", site=site, map=drawn, latest=latest, views=VIEWS, view=view)
 
 
