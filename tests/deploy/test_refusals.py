@@ -66,7 +66,7 @@ def test_a_run_that_lowers_privacy_or_asks_too_much_is_refused(make_cluster, tmp
     card.write_text(json.dumps(json.loads(card.read_text()) | {"silence_s": 20}))
     cluster.start_server()
     cluster.start_training("--schema=schema.json", "--min-sites=2")
-    cluster.await_log("train", "no total without a (refused: too_few), b (refused: too_few), c (away)")
+    cluster.await_log("train", "no total without c (away), a (refused: too_few), b (refused: too_few)")
     assert not any(journal.read_bytes() for journal in tmp_path.glob("kits/*/journal.jsonl"))
 
 

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
-from privacy.rig import LAYOUT, MODES, STAGES, Rig, assert_no_total, parse
+from privacy.rig import LAYOUT, MODES, STAGES, Rig, assert_no_total, parse, rewrite
 
 from fedids.errors import FedidsError
+from fedids.privacy import intents
 from fedids.privacy.codec import Codec
 from fedids.privacy.collector import Collector
 from fedids.privacy.keys import issue_keys
@@ -93,6 +94,40 @@ def test_abstainers_do_not_count_toward_the_minimum(mode):
     rig = Rig(4, minimum=3)
     rig.values |= {"s0": Abstain.BEHIND, "s1": Abstain.DECLINED}
     assert_no_total(rig.collect(mode))
+
+
+@pytest.mark.parametrize("size", [5, 120])
+def test_sites_with_nothing_to_add_send_zeros_and_count_for_nothing(size):
+    rig = Rig(size, minimum=3)
+    real = sorted(rig.sites, key=rig.roster.signing.get)[:: size // 3][:3]  # on a ring, no two are neighbours
+    expected = sum(rig.values[site]["update"] for site in real)
+    rig.values |= dict.fromkeys(rig.without(*real), Abstain.NOTHING_TO_ADD)
+    outcome = rig.collect()
+    assert (outcome.contributors, outcome.left_out) == (tuple(sorted(rig.sites)), {})
+    assert outcome.total["update"].tolist() == expected.tolist()
+    for step, stage in enumerate(("open", "share", "mask"), 1):
+        rig.lose({real[0]: stage})
+        assert_no_total(rig.collect(step=step))
+        assert not any(parse(reply)["kind"] == "answer" for (at, _), reply in rig.replies.items() if at == "confirm")
+
+
+def test_a_stricter_site_sends_zeros_if_too_few_have_anything_to_add():
+    rig = Rig(6, minimum=3)
+    rig.restart("s0", min_contributors=5)
+    rig.values |= dict.fromkeys(["s4", "s5"], Abstain.NOTHING_TO_ADD)
+    assert rig.collect().total["rows"].tolist() == sum(rig.values[site]["rows"] for site in rig.sites[1:4]).tolist()
+
+
+def test_the_coordinator_cannot_pass_off_a_site_as_having_something_to_add():
+    rig = Rig(4, minimum=3)
+    rig.values |= dict.fromkeys(["s2", "s3"], Abstain.NOTHING_TO_ADD)
+
+    def copy_first(request):
+        starters, joined = parse(request)["starters"], parse(request)["intents"]
+        return rewrite(request, intents=intents.split(starters, joined)["s0"] * 4)
+
+    rig.change_requests("share", copy_first, to=["s0"])
+    assert rig.collect().left_out["s0"] == "refused: bad_signature"
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -135,7 +135,7 @@ class Coordinator:
                     f"Bring back {listed_with(away)}, or stop the run and start a new one."
                 )
             elif absent or away:
-                self._wait(f"The {step.name} step has no total without {listed_with(absent | away)}.")
+                self._wait(f"The {step.name} step has no total without {listed_with(away | absent)}.")
             else:
                 self._wait(f"Too few sites have anything to add to the {step.name} step.")
 

@@ -16,18 +16,21 @@ _NONCE_SIZE, _NUMBER_SIZE, _TAG_SIZE = 12, 4, 16
 SIZE = _NONCE_SIZE + _NUMBER_SIZE + _TAG_SIZE
 
 
-def encrypt(key: bytes, sum_id: bytes, site: str, minimum: int) -> bytes:
-    """An intent is the fewest contributors that the site insists on, or 0 if it has nothing to add."""
+def encrypt(key: bytes, asked: bytes, site: str, minimum: int) -> bytes:
+    """An intent is the fewest contributors that the site insists on, or 0 if it has nothing to add.
+
+    It is tied to `asked`, the digest of the request that opened the sum.
+    """
     nonce = secrets.token_bytes(_NONCE_SIZE)
-    return nonce + AESGCM(key).encrypt(nonce, minimum.to_bytes(_NUMBER_SIZE), sum_id + site.encode())
+    return nonce + AESGCM(key).encrypt(nonce, minimum.to_bytes(_NUMBER_SIZE), asked + site.encode())
 
 
-def decrypt(key: bytes, sum_id: bytes, sites: tuple[str, ...], joined: bytes) -> dict[str, int]:
+def decrypt(key: bytes, asked: bytes, sites: tuple[str, ...], joined: bytes) -> dict[str, int]:
     """The minimums of the sites that have something to add."""
     cipher, minimums = AESGCM(key), {}
     for site, intent in split(sites, joined).items():
         try:
-            content = cipher.decrypt(intent[:_NONCE_SIZE], intent[_NONCE_SIZE:], sum_id + site.encode())
+            content = cipher.decrypt(intent[:_NONCE_SIZE], intent[_NONCE_SIZE:], asked + site.encode())
         except InvalidTag:
             raise RefusedError(Refusal.BAD_SIGNATURE) from None
         if minimum := int.from_bytes(content):

@@ -53,7 +53,7 @@ class MaskedSum:
         """Round 0: send the public halves of the channel key and of a fresh mask key, and the site's minimums."""
         self._minimums = {self._site: participants}
         intent = 0 if self._vector is None else contributors
-        self._intent = intents.encrypt(self._member.keys.group_key, self.sum_id, self._site, intent)
+        self._intent = intents.encrypt(self._member.keys.group_key, self._asked, self._site, intent)
         keys = self._channels.public + self._mask_key.public_key().public_bytes_raw()
         return Answer(data=keys + self._intent, recorded=self._recorded.contributors if self._recorded else ())
 
@@ -96,7 +96,7 @@ class MaskedSum:
             self._peer_keys[peer] = keys[KEY_SIZE:]
         self._check_participants()
         group_key = member.keys.group_key
-        self._intents = member.compute(intents.decrypt, group_key, self.sum_id, request.starters, request.intents)
+        self._intents = member.compute(intents.decrypt, group_key, self._asked, request.starters, request.intents)
         group = self._largest_group()
         if self._vector is not None and self._site not in group:
             log.warning("%s adds nothing to step %d: too few other sites do.", self._site, self._opening.step + 1)
