@@ -1,10 +1,10 @@
 import html
 import json
-import os
 import re
 import shutil
 import subprocess
 
+import chromium
 import polars as pl
 import pytest
 from samples import QUICK, quick_train, traffic_table
@@ -122,17 +122,7 @@ def test_pages_in_a_browser(pages, tmp_path):
     views = [(folder, width) for folder in pages.iterdir() for width in (340, 1200)]
     frames = [f'<iframe width="{width}" srcdoc="{html.escape(page_of(folder))}"></iframe>' for folder, width in views]
     (tmp_path / "all.html").write_text(f'<meta charset="utf-8">{MEASURE}{"".join(frames)}', encoding="utf-8")
-    offline = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-    command = [
-        "chromium",
-        "--headless",
-        "--disable-gpu",
-        "--no-first-run",
-        *offline,
-        f"--user-data-dir={tmp_path}/user",
-    ]
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        command.append("--no-sandbox")  # Chromium does not start as root with it
+    command = ["chromium", *chromium.FLAGS, f"--user-data-dir={tmp_path}/user"]
     dom = subprocess.run([*command, "--dump-dom", (tmp_path / "all.html").as_uri()], capture_output=True, timeout=120)
     measured = json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom.stdout.decode(), re.DOTALL)[1]))
     for (folder, width), view in zip(views, measured, strict=True):

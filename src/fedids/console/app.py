@@ -33,6 +33,7 @@ def create_app(sites: Mapping[str, Site], access: Access) -> Flask:
             return super().to_url(value.key)
 
     app = Flask(__package__)
+    app.name = "flask"  # A logger under "fedids" would print a fault without its traceback.
     app.config.update(MAX_CONTENT_LENGTH=LARGEST_REQUEST_BYTES, SITES=sites)
     app.url_map.converters["site"] = SiteConverter
     app.jinja_options = TEMPLATE_OPTIONS

@@ -16,7 +16,10 @@ def show(site: Site) -> str:
     is_past, accepted = "accepted" in request.args, changes.count(site.path, accepted=True)
     page = Page.asked(accepted if is_past else site.pending_changes, 100)
     rows = [(own, sentence(own.finding)) for own in changes.pending(site.path, page.size, page.start, accepted=is_past)]
-    return render_template("changes.html", site=site, is_past=is_past, accepted=accepted, page=page, rows=rows)
+    done = request.args.get("done", type=int)
+    return render_template(
+        "changes.html", site=site, is_past=is_past, accepted=accepted, page=page, rows=rows, done=done
+    )
 
 
 @blueprint.post("/<site:site>/changes")
