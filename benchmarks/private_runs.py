@@ -34,9 +34,12 @@ def modes():
 
 def overhead():
     """The modes take turns, so that a change in the machine's load falls on both alike."""
-    turns = [[train("--privacy", mode)[0].wall_s for mode in ("none", "masked")] for _ in range(5)]
-    plain_s, masked_s = map(statistics.median, zip(*turns, strict=True))
-    print(f"median of 5: none {plain_s:.2f} s, masked {masked_s:.2f} s, {masked_s / plain_s - 1:+.1%}")
+    turns = [[train("--privacy", mode)[0] for mode in ("none", "masked")] for _ in range(5)]
+    for clock in ("wall_s", "cpu_s"):
+        plain_s, masked_s = (
+            statistics.median(getattr(cost, clock) for cost in mode) for mode in zip(*turns, strict=True)
+        )
+        print(f"{clock}, median of 5: none {plain_s:.2f}, masked {masked_s:.2f}, {masked_s / plain_s - 1:+.1%}")
 
 
 def precision():

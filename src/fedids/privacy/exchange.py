@@ -2,7 +2,6 @@
 
 import hmac
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from fedids.privacy.intents import largest_group
@@ -54,20 +53,10 @@ class Exchange:
         packed = {key: request.pack() for key, request in distinct.items()}
         digests = {key: digest(message) for key, message in packed.items()}
         replies = self.call({site: packed[id(request)] for site, request in requests.items()})
-
-        def read(sites: list[str]) -> dict[str, Answer | str]:
-            # A reply is let go once it is read, or a large fleet's vectors would all be in memory twice.
-            return {
-                site: self._read(site, replies.pop(site, None), requests[site].stage, digests[id(requests[site])])
-                for site in sites
-            }
-
-        with ThreadPoolExecutor(1) as pool:  # hashing and checking signatures need no interpreter lock
-            half = pool.submit(read, [*requests][::2])
-            readings = read([*requests][1::2]) | half.result()
         answers = {}
-        for site in requests:
-            answer = readings[site]
+        for site, request in requests.items():
+            # A reply is let go once it is read, or a large fleet's vectors would all be in memory twice.
+            answer = self._read(site, replies.pop(site, None), request.stage, digests[id(request)])
             if isinstance(answer, str):
                 self.left_out[site] = answer
             elif not fits(site, answer):

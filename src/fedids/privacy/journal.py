@@ -23,8 +23,8 @@ class Entry(BaseModel, frozen=True):
 class Journal:
     """JSON lines, of which a step's last counts. Only offsets stay in memory, since a line names a whole fleet."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, *, durable: bool = True) -> None:
+        self._path, self._durable = path, durable
         self._offsets: dict[tuple[str, int], int] = {}
         self._end = self._lines = 0
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -41,15 +41,16 @@ class Journal:
             return Entry.model_validate_json(file.readline())
 
     def record(self, entry: Entry) -> None:
-        """Return only once the entry is on the disk."""
+        """A durable journal returns only once the entry is on the disk. Any other survives all but a power cut."""
         line = entry.model_dump_json().encode()
         self._read_on()
         with self._path.open("ab") as file:
             if file.tell() > self._end:
                 file.truncate(self._end)
             file.write(line + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
+            if self._durable:
+                file.flush()
+                os.fsync(file.fileno())
         self._index(entry, line)
 
     def _read_on(self) -> None:

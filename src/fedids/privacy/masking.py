@@ -89,7 +89,7 @@ class MaskedSum:
         require(encrypted[self._site] == self._intent, Refusal.MALFORMED)
         self._peer_keys = {}
         for peer, (keys, proof) in request.keys.items():
-            self._verify(peer, "open", keys + encrypted[peer], proof)
+            self._verify(peer, statement(self.sum_id, "open", keys + encrypted[peer], {}), proof)
             asked, self._minimums[peer], _ = proof
             require(asked == self._asked, Refusal.TASK)
             self._channels.connect(peer, keys[:KEY_SIZE])
@@ -151,8 +151,9 @@ class MaskedSum:
         participants = self._participants
         require(request.confirmations.keys() <= set(participants.present), Refusal.UNKNOWN_SITE)
         require(len(request.confirmations) >= participants.graph.quorum, Refusal.TOO_FEW)
+        confirmation = statement(self.sum_id, "confirm", participants.view, {})
         for peer, proof in request.confirmations.items():
-            self._verify(peer, "confirm", participants.view, proof)
+            self._verify(peer, confirmation, proof)
         released = {
             owner: shares[: shamir.SIZE] if owner in participants.absent else shares[shamir.SIZE :]
             for owner, shares in self._held.items()
@@ -177,8 +178,8 @@ class MaskedSum:
         absent = self._participants.absent
         return intents.largest_group({site: minimum for site, minimum in self._intents.items() if site not in absent})
 
-    def _verify(self, peer: str, stage: str, data: bytes, proof: Proof) -> None:
-        stated, member = statement(self.sum_id, stage, data, {}), self._member
+    def _verify(self, peer: str, stated: bytes, proof: Proof) -> None:
+        member = self._member
         require(member.compute(is_signed, member.roster.signing[peer], stated, proof), Refusal.BAD_SIGNATURE)
 
     def _unbox(self, boxes: Mapping[str, bytes], view: bytes) -> dict[str, bytes]:

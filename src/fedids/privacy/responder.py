@@ -35,7 +35,8 @@ class Responder:
         if roster.signing.get(keys.name) != keys.public:
             raise FedidsError(f"The roster does not list the key of site '{keys.name}'. Use both from the same kit.")
         self._keys, self._policy, self._compute = keys, policy, compute
-        self._member = Member(keys, roster, Journal(journal), compute)
+        # A site that would make up a total alone, as on one machine, has nothing to lose by a forgotten entry.
+        self._member = Member(keys, roster, Journal(journal, durable=policy.fewest_contributors > 1), compute)
         self._signer = Ed25519PrivateKey.from_private_bytes(keys.signing)
         self.end_run()
 
