@@ -43,7 +43,8 @@ def peak_megabytes(cluster, name):
 
 
 def time_steps(cluster, privacy):
-    options = "--schema=schema.json", f"--rounds={ROUNDS}", "--set=training.steps=1", f"--privacy={privacy}"
+    one_batch = "--set=training.steps=1", "--set=training.batch=256"
+    options = "--schema=schema.json", f"--rounds={ROUNDS}", *one_batch, f"--privacy={privacy}"
     earlier = cluster.progress().get("run")
     cluster.start_training(*options, out=privacy)
     while cluster.progress().get("run") == earlier:

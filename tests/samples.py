@@ -1,7 +1,10 @@
 """Small tables for tests."""
 
+import json
+
 import numpy as np
 import polars as pl
+import pytest
 
 import fedids
 
@@ -34,3 +37,12 @@ def quick_train(data, out, settings=None, **options):
 
 def model_bytes(run):
     return (run.path / "model.onnx").read_bytes()
+
+
+def assert_ends_alike(run):
+    """A stored run ends as it did when it was made, but for 2% of verdicts: its steps have been mended since."""
+    then = json.loads((run.path / "finished.json").read_text())
+    confusion, unlabelled = np.array(then["confusion"]), then["unlabelled"]
+    assert np.sum(run.metrics["confusion"], axis=1).tolist() == confusion.sum(axis=1).tolist()
+    assert np.abs(run.metrics["confusion"] - confusion).sum() / 2 <= 0.02 * confusion.sum()
+    assert run.metrics["unlabelled"] == pytest.approx(unlabelled, abs=0.02 * unlabelled["rows"])

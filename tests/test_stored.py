@@ -14,7 +14,7 @@ import polars as pl
 import pytest
 from deploy.cluster import Cluster
 from polars.testing import assert_frame_equal
-from samples import QUICK, quick_train, traffic_table
+from samples import QUICK, assert_ends_alike, quick_train, traffic_table
 
 import fedids
 from fedids.data.synthetic_plant import write_plant
@@ -82,7 +82,7 @@ def test_a_run_of_format_1_that_was_stopped_half_way_ends_as_it_would_have(tmp_p
     folder = shutil.copytree(STORED / f"run-1-{name}", tmp_path / "run")
     then = json.loads((folder / "finished.json").read_text())
     run = fedids.train(data, folder, resume=True, workers=1, **options)
-    assert (run.metrics["confusion"], run.metrics["unlabelled"]) == (then["confusion"], then["unlabelled"])
+    assert_ends_alike(run)
     if "ledger" in then:
         assert json.loads((folder / "ledger.json").read_text()) == then["ledger"]
 

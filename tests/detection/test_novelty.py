@@ -64,7 +64,7 @@ def kept_by_trimming(values):
     numbers = np.clip((values - values.mean(axis=0)) / values.std(axis=0), -8, 8).astype(np.float32)
     trim = Trim.start(numbers.shape[1])
     for turn in range(PASSES):
-        sites = [trim.measure(part, turn) for part in np.array_split(numbers, 3)]
+        sites = [trim.measure(part, turn, 10) for part in np.array_split(numbers, 3)]
         trim = trim.advance({name: sum(site[name] for site in sites) for name in sites[0]}, turn)
     return trim.keeps(numbers)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from samples import quick_train
+from samples import assert_ends_alike, quick_train
 
 import fedids
 from fedids.features import sets
@@ -26,7 +26,7 @@ LOGS = [STORED / f"inputs/{site}.conn.log.gz" for site in ("assembly", "warehous
 def resume(name, data, tmp_path):
     folder = shutil.copytree(STORED / f"run-1-{name}", tmp_path / "run")
     run = fedids.train(data, folder, resume=True, workers=1)
-    assert run.metrics["confusion"] == json.loads((folder / "finished.json").read_text())["confusion"]
+    assert_ends_alike(run)
     return run
 
 
@@ -66,7 +66,8 @@ def test_a_run_keeps_the_flow_features_that_its_schema_names(tmp_path, monkeypat
     monkeypatch.setitem(sets._VERSIONS, later.version, later)
     assert quick_train(LOGS, tmp_path / "new").detector.schema.version == later.version
     old = resume("flows", LOGS, tmp_path)
-    again = fedids.train(LOGS, tmp_path / "again", recipe=old.path / "recipe.toml", schema=old.path / "schema.json")
+    stored = {"recipe": old.path / "recipe.toml", "schema": old.path / "schema.json"}
+    again = fedids.train(LOGS, tmp_path / "again", settings={"min_rows": 1}, **stored)
     assert again.detector.schema.version == old.detector.schema.version == 1
     np.testing.assert_allclose(again.detector.model.rule.encoder.center, old.detector.model.rule.encoder.center, 1e-4)
 

@@ -107,7 +107,7 @@ def test_a_finished_run_is_replaced_only_when_asked(tmp_path):
 
 def test_one_full_batch_step_over_several_sites_equals_the_pooled_step(tmp_path):
     settings = {"rounds": 1, "training.steps": 0, "training.batch": 10_000, "data.validation": 0}
-    options = {"recipe": "fedavg", "settings": settings | {"averaging.precision_bits": 40}}
+    options = {"recipe": "fedavg", "settings": settings | {"averaging.precision_bits": 40, "min_rows": 1}}
     pooled = state_of(quick_train(TABLE, tmp_path / "pooled", sites=1, **options))
     skewed = state_of(quick_train(TABLE, tmp_path / "skewed", sites=4, split="dirichlet:0.2", **options))
     assert np.abs(pooled["velocity"]).max() > 1e-3
@@ -229,6 +229,7 @@ def test_batch_norm_statistics_of_the_fleet_are_the_pooled_ones(tmp_path):
         "training.batch": 10_000,
         "data.validation": 0,
         "averaging.momentum": 0.9,
+        "min_rows": 1,
     }
     state = state_of(quick_train(TABLE, tmp_path, settings, recipe="fedavg", split="by:label", network=network))
     # The three numbers are standardised over the fleet, though each site holds one class and sees little spread.

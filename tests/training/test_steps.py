@@ -40,9 +40,9 @@ RUNS = {
 }
 
 
-def walk(sources, settings):
+def walk(sources, settings, min_rows):
     """The schedule, the sites' data, and each step that is needed with the state before it and the sites' shares."""
-    recipe = Recipe().with_settings(ONE_STEP | settings)
+    recipe = Recipe().with_settings(ONE_STEP | settings | {"min_rows": min_rows})
     partition = load_partition(sources, recipe)
     if partition.schema.name == "flows":
         own = zip(partition.sites.items(), BEHAVIOURS, strict=True)
@@ -60,7 +60,7 @@ def walk(sources, settings):
 
 @pytest.fixture(scope="module")
 def runs():
-    return {name: walk(*run) for name, run in RUNS.items()}
+    return {name: walk(*run, Recipe().min_rows) for name, run in RUNS.items()}
 
 
 @pytest.fixture(params=RUNS)
@@ -91,8 +91,9 @@ def test_shares_keep_within_the_layout(run):
                 assert np.all((share[name] >= -field.bound * field.signed) & (share[name] <= field.bound)), name
 
 
-def test_shares_add_up_to_that_of_the_pooled_rows(run):
-    schedule, _, sites, turns = run
+@pytest.mark.parametrize("name", RUNS)
+def test_without_a_floor_shares_add_up_to_that_of_the_pooled_rows(name):
+    schedule, _, sites, turns = walk(*RUNS[name], min_rows=1)
     parts = ("training", "validation", "test")
     pool = SiteData(*(Rows.concatenate([getattr(site, part) for site in sites]) for part in parts))
     pool = replace(pool, behaviours=frozenset().union(*BEHAVIOURS))
@@ -100,9 +101,9 @@ def test_shares_add_up_to_that_of_the_pooled_rows(run):
         pooled = schedule.contribute(number, state, "pool", pool)
         assert bool(pooled) == bool(shares)
         # The first two count sites, and not rows. Each site rounds the last.
-        for name in set(pooled or ()) - {"parties", "site_thresholds", "sample_moments"}:
-            total = sum(share[name] for share in shares)
-            np.testing.assert_allclose(total, pooled[name], rtol=1e-4, atol=1e-5, err_msg=f"{number} {name}")
+        for array in set(pooled or ()) - {"parties", "site_thresholds", "sample_moments"}:
+            total = sum(share[array] for share in shares)
+            np.testing.assert_allclose(total, pooled[array], rtol=1e-4, atol=1e-5, err_msg=f"{number} {array}")
 
 
 def test_a_total_of_zeros_leaves_a_state_from_which_the_run_can_end(run):

@@ -124,7 +124,7 @@ def site(
     schema: Annotated[
         str | None, Option(metavar="FILE|SET", help="Accept only runs on this schema.json, known set or `flows`.")
     ] = None,
-    limit: Annotated[list[str] | None, Option(metavar="KEY=N", help="Change a limit on a recipe's work.")] = None,
+    limit: Annotated[list[str] | None, Option(metavar="KEY=N", help="Change a limit on what a recipe may ask.")] = None,
     willingness: Annotated[float | None, Option(min=0, metavar="VALUE", help="For choosing a contract.")] = None,
     calibrate: Annotated[
         Path | None, Option(metavar="PATH", help="Calibrate each new model on this traffic before it is used.")

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Self
 
@@ -38,17 +38,21 @@ def moments_layout(width: int) -> Layout:
 
 
 def measure_moments(features: Matrix, schema: Schema) -> Arrays:
-    """What benign rows add to `moments_layout`."""
+    """The exact moments of benign rows, as in `moments_layout`. They are for a site's own use."""
+    return as_total(len(features), *sums_and_products(features, feature_set(schema).squashed))
+
+
+def sums_and_products(features: Matrix, squashed: bool = False) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     width = features.shape[1]
     sums, products = np.zeros(width), np.zeros((width, width))
-    for block in _blocks(features, feature_set(schema).squashed):
+    for block in blocks_of(features, squashed):
         precise = block.astype(np.float64)
         sums += precise.sum(axis=0)
         products += precise.T @ precise
-    return _moments(len(features), sums, products)
+    return sums, products
 
 
-def _moments(rows: int, sums: NDArray[np.float64], products: NDArray[np.float64]) -> Arrays:
+def as_total(rows: int, sums: NDArray[np.float64], products: NDArray[np.float64]) -> Arrays:
     upper = products[np.triu_indices(len(sums))]
     return {"benign_rows": np.array([rows]), "benign_sums": sums, "benign_products": upper}
 
@@ -91,6 +95,11 @@ class Baseline:
             mean, whitening, features.squashed, tuple(filter(None, (*windows, _volumes(schema)))), features.tolerance
         )
 
+    def rounded(self) -> Self:
+        """To about three digits, which is all that a distance needs. More would show what single rows added."""
+        mean, whitening = np.rint(self.mean * 2**10) / 2**10, self.whitening.astype(np.float16)
+        return replace(self, mean=mean.astype(np.float32), whitening=whitening.astype(np.float32))
+
     @property
     def usual(self) -> Matrix:
         """Each feature's usual benign value [width]."""
@@ -100,7 +109,7 @@ class Baseline:
         """What so many rows of the traffic behind this baseline would add to `moments_layout`."""
         colouring = np.linalg.inv(self._matrix.astype(np.float64))
         mean = self.mean.astype(np.float64)
-        return _moments(rows, rows * mean, rows * (colouring.T @ colouring + np.outer(mean, mean)))
+        return as_total(rows, rows * mean, rows * (colouring.T @ colouring + np.outer(mean, mean)))
 
     def distances(self, features: Matrix) -> Matrix:
         with one_thread:
@@ -118,7 +127,7 @@ class Baseline:
         Too little traffic is no attack: windows are empty whenever a capture begins, and its last minute is cut short.
         So counts below what the rest of the flow leads one to expect are raised to that, where this brings it nearer.
         """
-        for block in _blocks(features, self.squashed):
+        for block in blocks_of(features, self.squashed):
             departures = block - self.mean
             whitened = departures @ self._matrix
             if self.windows:
@@ -162,7 +171,7 @@ def _volumes(schema: Schema) -> tuple[int, ...]:
     return tuple(at for at, column in enumerate(schema.numbers) if column.name in feature_set(schema).volumes)
 
 
-def _blocks(features: Matrix, squashed: bool) -> Iterator[Matrix]:
+def blocks_of(features: Matrix, squashed: bool = False) -> Iterator[Matrix]:
     """Runs of rows small enough for the processor's cache; one empty run if there are no rows."""
     blocks = (features[top : top + _BLOCK_ROWS] for top in range(0, max(len(features), 1), _BLOCK_ROWS))
     return map(signed_log, blocks) if squashed else blocks

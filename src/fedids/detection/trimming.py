@@ -11,9 +11,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fedids.detection.novelty import Matrix
+from fedids.detection.novelty import Matrix, blocks_of
 from fedids.detection.thresholds import BINS, NEVER, histogram, threshold
 from fedids.features.encoder import CLIP
+from fedids.privacy.disclosure import rounded_moments
 from fedids.privacy.layout import Arrays, Layout, counts, row_sums
 
 PASSES = 4
@@ -28,7 +29,7 @@ _CORE = 1.5
 _RIDGE = 0.1
 _FENCE_POWER = 1.5
 _FEWEST_ROWS = 200
-_BLOCK_ROWS = 4096
+_LEAST_SPREAD = 0.25
 
 
 @dataclass(frozen=True)
@@ -57,18 +58,27 @@ class Trim:
             "distances": counts(BINS),
         }
 
-    def measure(self, numbers: Matrix, turn: int) -> Arrays:
-        """What rows add to `layout`, a block at a time so that memory stays flat."""
-        total = {name: np.zeros(field.shape) for name, field in self.layout(numbers.shape[1]).items()}
-        for top in range(0, len(numbers), _BLOCK_ROWS):
-            for name, array in self._measure_block(numbers[top : top + _BLOCK_ROWS], turn).items():
-                total[name] += array
-        return total
+    def measure(self, numbers: Matrix, turn: int, min_rows: int) -> Arrays:
+        """What `min_rows` or more rows add to `layout`.
 
-    def _measure_block(self, numbers: Matrix, turn: int) -> Arrays:
+        A smaller group adds nothing or, once swarms have centres, counts as so many rows at its swarm's centre. Groups
+        overlap, and change little from pass to pass, so their moments are rounded against subtraction.
+        """
+        groups = np.concatenate([self._groups(block, turn) for block in blocks_of(numbers)]).T
+        rows, (sums, squares) = groups.sum(axis=1), np.zeros((2, len(groups), numbers.shape[1]))
+        for group in np.flatnonzero(rows):
+            if rows[group] >= min_rows:
+                _, sums[group], squares[group] = rounded_moments(numbers[groups[group]], min_rows, _LEAST_SPREAD)
+            elif turn >= 2 and group >= 2:
+                sums[group] = rows[group] * self.swarms[group - 2]
+            else:
+                rows[group] = 0
+        distances = sum(histogram(self._from_core(block)) for block in blocks_of(numbers))
+        return {"rows": rows, "sums": sums, "squares": squares[:2], "distances": np.asarray(distances)}
+
+    def _groups(self, numbers: Matrix, turn: int) -> NDArray[np.bool_]:
         """Would-be swarms start as the far rows most extreme in one column, and close in over the last two passes."""
-        distances = self._from_core(numbers)
-        in_core = distances <= _CORE * np.sum(self.core[1] / (self.core[1] + _RIDGE))
+        in_core = self._from_core(numbers) <= _CORE * np.sum(self.core[1] / (self.core[1] + _RIDGE))
         if turn < 2:
             offsets = numbers - self.mean
             extreme = np.hstack([offsets, -offsets]).argmax(axis=1)
@@ -76,13 +86,7 @@ class Trim:
             near = (extreme[:, None] == np.arange(2 * numbers.shape[1])) & is_far[:, None]
         else:
             near = self._near_swarms(numbers, _TIGHT if turn == PASSES - 1 else _WIDE)
-        groups = np.column_stack([np.ones(len(numbers)), in_core, near])
-        return {
-            "rows": groups.sum(axis=0),
-            "sums": groups.T @ numbers,
-            "squares": groups[:, :2].T @ np.square(numbers),
-            "distances": histogram(distances),
-        }
+        return np.column_stack([np.ones(len(numbers), bool), in_core, near])
 
     def advance(self, total: Arrays, turn: int) -> Self:
         rows = total["rows"]

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from fedids.features.sets import FlowFeatures
 from fedids.traffic.flows import REPORT_EVERY_S, due_ms
 
 _FEWEST_ROWS = 4000
@@ -36,3 +37,15 @@ def rows_to_learn(flows: pl.DataFrame, *, fixed: pl.Series | None = None) -> NDA
     # Copies after the last flow would make up all the validation rows.
     span_s = np.minimum(duration_s, due_s[-1] - due_s + REPORT_EVERY_S)
     return rows[np.argsort(due_s[rows] + span_s[rows] * turns / copies[rows], kind="stable")]
+
+
+def with_rounded_copies(flows: pl.DataFrame, rows: NDArray[np.intp], features: FlowFeatures) -> pl.DataFrame:
+    """The flows at these positions. One that repeats has its volumes rounded to a power of two.
+
+    Its copies fill a floor on rows by themselves, so what they tell a fleet must be no more than a rough rate.
+    """
+    repeats = pl.Series(np.bincount(rows)[rows] > 1)
+    return flows[rows].with_columns(
+        pl.when(repeats).then(2 ** (pl.col(name) + 1).log(2).round() - 1).otherwise(name).alias(name)
+        for name in features.volumes
+    )

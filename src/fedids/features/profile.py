@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from fedids.features.encoder import Encoder, FeatureSettings, feature_names, side_by_side, signed_log
 from fedids.features.rows import Rows
 from fedids.features.sets import feature_set
+from fedids.privacy.disclosure import rounded_moments
 from fedids.privacy.layout import Arrays, Layout, counts, row_sums
 from fedids.tables.schema import Schema
 
@@ -23,10 +24,14 @@ _LEVELS = np.concatenate([-_MAGNITUDES[::-1], [0], _MAGNITUDES])
 
 @dataclass(frozen=True)
 class Profile:
-    """What to sum for a schema and its feature settings, and the encoder that the total implies."""
+    """What to sum for a schema and its feature settings, and the encoder that the total implies.
+
+    Sums that leave a site are rounded, and rest on `min_rows` rows or more.
+    """
 
     schema: Schema
     settings: FeatureSettings
+    min_rows: int = 1
 
     def layout(self) -> Layout:
         numbers, classes = len(self.schema.numbers), len(self.schema.classes)
@@ -45,21 +50,28 @@ class Profile:
     def measure(self, rows: Rows) -> Arrays:
         classes = len(self.schema.classes)
         labelled = rows.labels >= 0
-        logs = np.nan_to_num(signed_log(rows.numbers), copy=False)
+        logs = signed_log(rows.numbers)
         sums = {
             "rows": np.array([len(rows)]),
             "class_rows": np.bincount(rows.labels[labelled], minlength=classes),
             "present": np.count_nonzero(~np.isnan(rows.numbers), axis=0),
         }
         if self.settings.scaling == "log-standard":
-            sums |= {"logs": logs.sum(axis=0, dtype=np.float64), "log_squares": _squares(logs)}
+            sums |= zip(("present", "logs", "log_squares"), self._moments(logs), strict=True)
         else:
             sums["histograms"] = np.array([_histogram(column) for column in rows.numbers.T]).reshape(-1, len(_LEVELS))
         if self.settings.min_correlation:
-            features = side_by_side(logs, rows.codes, self.schema, self.settings)
-            class_sums = [features[rows.labels == label].sum(axis=0, dtype=np.float64) for label in range(classes)]
-            sums |= {"class_sums": np.array(class_sums), "labelled_squares": _squares(features[labelled])}
+            features = side_by_side(np.nan_to_num(logs), rows.codes, self.schema, self.settings)
+            by_class = np.array([self._moments(features[rows.labels == label]) for label in range(classes)])
+            # The rows of a class that is too small here stand in as average rows, which correlate with nothing.
+            counted, *overall = self._moments(features[labelled])
+            too_few = sums["class_rows"][:, None] - by_class[:, 0]
+            by_class[:, 1:] += too_few[:, None] * (overall / np.maximum(counted, 1))
+            sums |= {"class_sums": by_class[:, 1], "labelled_squares": by_class[:, 2].sum(axis=0)}
         return sums
+
+    def _moments(self, logs: NDArray[np.float32]) -> NDArray[np.float64]:
+        return rounded_moments(logs, self.min_rows, max(_SMALLEST_SPREAD, feature_set(self.schema).least_spread))
 
     def encoder(self, total: Arrays) -> Encoder:
         width, numbers = len(feature_names(self.schema, self.settings)), len(self.schema.numbers)
@@ -70,10 +82,6 @@ class Profile:
         if self.settings.min_correlation:
             scale[_correlations(total) < self.settings.min_correlation] = 0
         return Encoder(self.schema, self.settings, center, scale)
-
-
-def _squares(matrix: NDArray[np.float32]) -> NDArray[Any]:
-    return np.asarray(np.einsum("ij,ij->j", matrix, matrix, dtype=np.float64))
 
 
 def _histogram(column: NDArray[np.float32]) -> NDArray[np.intp]:

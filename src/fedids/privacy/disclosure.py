@@ -70,6 +70,6 @@ def rounded_moments(values: Values, min_rows: int, least_spread: float) -> NDArr
         if min_rows > 1:
             step = nearest_power(max(np.sqrt(variance), least_spread), 1) / 4
             mean = step * np.rint(mean / step)
-            variance = nearest_power(variance, 4) if variance > least_spread**2 else 0
+            variance = nearest_power(variance, 4) if variance > step**2 else 0
         moments[:, position] = len(present) * np.array([1, mean, mean**2 + variance])
     return moments

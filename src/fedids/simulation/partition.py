@@ -15,7 +15,7 @@ from fedids.data.sources import Sources, Table, Traffic, hashes_of
 from fedids.data.splits import DEFAULT_SITES, split_rows
 from fedids.detection.bursts import without_bursts
 from fedids.errors import FedidsError
-from fedids.features.lasting import rows_to_learn
+from fedids.features.lasting import rows_to_learn, with_rounded_copies
 from fedids.features.rows import OUTSIDE_SCHEMA, Rows
 from fedids.features.sets import FlowFeatures, feature_set, flow_features
 from fedids.progress import Progress
@@ -151,7 +151,8 @@ def _part(
     if table.flows and recipe.novelty and recipe.trim:
         training = without_bursts(training, label, table.source, features)
     if table.flows and recipe.novelty:
-        training = training[rows_to_learn(training, fixed=labels_in(training, label).is_not_null())]
+        rows = rows_to_learn(training, fixed=labels_in(training, label).is_not_null())
+        training = with_rounded_copies(training, rows, features) if recipe.min_rows > 1 else training[rows]
     return Table(table.source, training), Table(table.source, table.frame[test])
 
 
@@ -164,9 +165,14 @@ def _site_data(name: str, rows: Rows, test: Rows | None, schema: Schema, recipe:
         log.warning("%s: %s rows have a label that is not in the schema, and train nothing.", name, f"{outside:,}")
     if feature_set(schema).is_traffic and len(rows) < _FEW_FLOWS:
         log.warning("%s has only %d flows to learn from, so its normal traffic may be flagged.", name, len(rows))
-    return SiteData.part(
+    data = SiteData.part(
         rows, recipe.data.validation, derive_seed(recipe.seed, name), by_time=feature_set(schema).is_traffic, test=test
     )
+    if 0 < len(data.training) < recipe.min_rows:
+        log.warning(
+            "%s has under %d rows to train on (min_rows), so it teaches the model nothing.", name, recipe.min_rows
+        )
+    return data
 
 
 def _coordinator_data(rows: Rows | None, recipe: Recipe, *, by_time: bool) -> SiteData | None:

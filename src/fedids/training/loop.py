@@ -125,6 +125,8 @@ def participate(
         usable = labelled
     capacity = _rounded_capacity(data, recipe) if deployed else len(usable)
     seed = derive_seed(recipe.seed, name, "contract")
+    # An item of too few rows could train nothing. One of no data is never chosen, and keeps the others' numbers.
+    menu = tuple((size * (recipe.contracts.rows(size) >= recipe.min_rows), reward) for size, reward in menu)
     if accepted := accept(menu, recipe.contracts, willingness, usable, capacity, seed):
         answer, rows = accepted
         return Participation(schedule, replace(data, training=data.training.take(rows)), finish, answer)

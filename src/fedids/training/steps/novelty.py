@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from fedids.data.site_data import Part, SiteData
 from fedids.detection import thresholds
-from fedids.detection.novelty import Baseline, Matrix, measure_moments, moments_layout
+from fedids.detection.novelty import Baseline, Matrix, moments_layout
+from fedids.detection.shared_moments import shared_moments
 from fedids.detection.trimming import Trim
 from fedids.features.rows import UNLABELLED
 from fedids.federation.step import State, Step
@@ -42,7 +43,8 @@ class TrimStep(NoveltyStep):
             return None
         view = _View.of(self.setup, state, site, "training")
         numbers = view.features[view.passed, : len(self.setup.schema.numbers)]
-        return _trim(self.setup, state).measure(numbers, self.turn) if len(numbers) else None
+        min_rows = self.setup.recipe.min_rows
+        return _trim(self.setup, state).measure(numbers, self.turn, min_rows) if len(numbers) >= min_rows else None
 
     def advance(self, state: State, total: Arrays) -> State:
         return state.updated(_trim(self.setup, state).advance(total, self.turn), prefix="trim_")
@@ -62,10 +64,11 @@ class BaselineStep(NoveltyStep):
 
     def contribute(self, state: State, site: SiteData, seed: int) -> Arrays | None:
         training, validation = (_View.of(self.setup, state, site, part) for part in ("training", "validation"))
-        if not (training.normal.any() or validation.normal.any()):
+        if training.normal.sum() < self.setup.recipe.min_rows and not validation.normal.any():
             return None
+        benign = training.features[training.normal], site.training.codes[training.normal]
         sums = {
-            **measure_moments(training.features[training.normal], self.setup.schema),
+            **shared_moments(*benign, self.setup.schema, self.setup.recipe.min_rows),
             "margins": thresholds.histogram(validation.margins[validation.counted]),
             "unlabelled_rows": np.array([np.sum(training.unlabelled)]),
             "left_out_rows": np.array([np.sum(training.unlabelled & ~training.normal)]),
@@ -78,7 +81,7 @@ class BaselineStep(NoveltyStep):
         return {name: sums[name] for name in self.layout()}
 
     def advance(self, state: State, total: Arrays) -> State:
-        baseline = Baseline.fit(total, self.setup.schema)
+        baseline = Baseline.fit(total, self.setup.schema).rounded()
         threshold = thresholds.for_classifier(total["margins"], self.setup.recipe.false_alarms)
         if is_taken_for_normal(state):
             threshold = max(threshold, thresholds.highest(total["site_thresholds"]))

@@ -21,13 +21,13 @@ class ProfileStep(Step):
 
     @property
     def profile(self) -> Profile:
-        return Profile(self.setup.schema, self.setup.recipe.features)
+        return Profile(self.setup.schema, self.setup.recipe.features, self.setup.recipe.min_rows)
 
     def layout(self) -> Layout:
         return {**self.profile.layout(), **self.setup.label_check.layout(), "parties": counts(1)}
 
     def contribute(self, state: State, site: SiteData, seed: int) -> Arrays | None:
-        if not len(rows := site.training):
+        if len(rows := site.training) < self.setup.recipe.min_rows:
             return None
         return {**self.profile.measure(rows), **self.setup.label_check.measure(rows), "parties": np.ones(1)}
 
