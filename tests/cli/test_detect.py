@@ -16,7 +16,7 @@ import pytest
 from isolation import isolated, knock
 from samples import QUICK, traffic_table
 
-from fedids import Detector, train
+from fedids import Detector, list_incidents, train
 from fedids.cli.demo import free_folder
 from fedids.cli.main import main
 from fedids.sensor.sensor import find_incidents
@@ -86,6 +86,13 @@ def test_the_demo_begins_with_a_rogue_write_and_a_poisoning_and_a_normal_day_is_
     assert demo[1].index(write.timeline[0].text) < demo[1].index(poisoning.title) < demo[1].index("Scan by")
     assert all(f"fedids {command} fedids-demo/" in demo[1] for command in ("devices", "commands"))
     assert not find_incidents(plant, captures / "synthetic-plant-normal.pcap")
+
+
+def test_the_demo_ends_with_the_command_that_opens_its_incidents(demo):
+    program, command, *sites = demo[1].splitlines()[-1].split()
+    assert (program, command) == ("fedids", "console")
+    hosts = [entry.incident.host for site in sites for entry in list_incidents(demo[0].parent / site)]
+    assert sorted(hosts) == sorted(["203.0.113.11", "203.0.113.66", *(host for _, host in PLANTED)])
 
 
 def test_another_demo_takes_another_folder(demo):

@@ -14,6 +14,7 @@ from fedids import FedidsError
 from fedids.console import inventory
 from fedids.console.pages import queue as queue_page
 from fedids.console.sites import open_sites
+from fedids.deploy import installed
 from fedids.site import file
 from fedids.site.database import revisions
 from fedids.triage import devices, verdicts
@@ -179,3 +180,14 @@ def test_the_sensors_health(client_of, site, reports, headline):
     assert headline in page
     assert plant.model().sha256[:12] in page
     assert all(warning in page for report in reports for warning in report.get("warnings", []))
+
+
+def test_a_refused_model_is_explained_until_it_is_installed(client_of, site):
+    client, new = client_of(site), replace(plant.model(), sha256="cd" * 32)
+    assert "was refused" not in text(client.get("/home/plant/sensor"))
+    installed.hold_back(site.parent, new, plant.model(), [f"It misses {HOSTILE}."])
+    assert "A new model was refused" in text(client.get("/home/plant/incidents"))
+    page = text(client.get("/home/plant/sensor"))
+    assert all(part in page for part in (f"It misses {HOSTILE}.", "cdcdcd", f"fedids fleet install {site.parent}"))
+    installed.install_held(site.parent)
+    assert "was refused" not in text(client.get("/home/plant/sensor"))

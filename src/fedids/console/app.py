@@ -36,7 +36,7 @@ def create_app(sites: Mapping[str, Site], access: Access) -> Flask:
     app.name = "flask"  # A logger under "fedids" would print a fault without its traceback.
     app.config.update(MAX_CONTENT_LENGTH=LARGEST_REQUEST_BYTES, SITES=sites)
     app.url_map.converters["site"] = SiteConverter
-    app.jinja_options = TEMPLATE_OPTIONS
+    app.jinja_options = TEMPLATE_OPTIONS | {"trim_blocks": False}  # or sentences on lines of their own would touch
     app.jinja_env.filters |= FILTERS | wording.FILTERS
     app.jinja_env.globals |= {"version": version("fedids"), "home": access.home, "sites": sites}
     app.jinja_env.globals |= {"here": _here, "function_name": function_name}

@@ -23,6 +23,7 @@ from fedids.triage.queue import Verdict
 from fedids.triage.status import SensorStatus
 
 SensorState = Literal["running", "stopped", "lost"]
+_LONGEST_NAME = 40
 _LOST_AFTER_S = 3 * REPORT_S
 
 
@@ -93,7 +94,7 @@ class Site:
     def name_of(self, address: str) -> str:
         """The user's name for a device, or else one from traffic, which may be a lie: show it only with the address."""
         device = self.device_at(address)
-        return self.note(address).name or (device.names[0] if device and device.names else "")
+        return self.note(address).name or (device.names[0][:_LONGEST_NAME] if device and device.names else "")
 
     def addresses_of(self, address: str) -> list[str]:
         """All of those of the device that has this one."""
@@ -113,7 +114,7 @@ def open_sites(given: Iterable[File]) -> dict[str, Site]:
         own = latest.get().habits.name
         names = (own if number == 1 else f"{own} {number}" for number in count(1))
         name = next(name for name in names if _key(name) not in sites)
-        sites[_key(name)] = Site(_key(name), name, path, latest)
+        sites[_key(name)] = Site(_key(name), name, path.absolute(), latest)
     return sites
 
 

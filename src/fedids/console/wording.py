@@ -33,7 +33,7 @@ def counted(number: float, noun: str) -> str:
 def duration(seconds: float) -> str:
     """In the largest unit of which there are two."""
     unit, length = next((pair for pair in _UNITS_S.items() if seconds >= 2 * pair[1]), ("second", 1))
-    return counted(max(seconds, 0) / length, unit)
+    return counted(seconds / length, unit) if seconds >= 1 else "under a second"
 
 
 def ago(time: datetime) -> str:
@@ -55,4 +55,5 @@ FILTERS: dict[str, Any] = {
     **{function.__name__: function for function in (counted, duration, ago, moment, size, some)},
     "kind": KINDS.__getitem__,
     "service": service_name,
+    "flagged_as": lambda name: "unusual" if name == "unknown" else name,
 }
