@@ -15,6 +15,7 @@ import fedids
 from fedids.detection.learning import Learner
 from fedids.sensor.analysis import Analysis, Knowledge
 from fedids.site.habits import Habits
+from fedids.traffic.flows import for_print
 from fedids.traffic.order import EventOrder, in_batches
 from fedids.traffic.records import CLAIM_COLUMNS, COMMAND_COLUMNS, NAME_COLUMNS, TUNNEL_COLUMNS, Records
 
@@ -89,6 +90,11 @@ def routine(start=0, hours=1, *, without=()):
 def ordered(*parts):
     order = EventOrder()
     return Records.concat([order.push(Records.concat(parts)), order.flush()])
+
+
+def saved(path, *parts):
+    for_print(ordered(*parts).flows).write_csv(path)
+    return path
 
 
 def learned(*parts, habits=None):

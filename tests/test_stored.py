@@ -130,7 +130,7 @@ def test_a_site_file_of_format_1_opens_whole(site):
 
 def test_a_site_file_of_format_1_still_detects_and_learns(site, tmp_path):
     def named(capture):
-        sensor = Sensor(STORED / "model-1-flows", site=site)
+        sensor = Sensor(STORED / "model-1-flows", site=site, record=False)
         return {(incident.host, incident.kind) for incident in closed(sensor.read([capture]))}
 
     plant, before = write_plant(tmp_path), file.load(Path(site))

@@ -69,7 +69,8 @@ def train(
     with sole_writer(folder.path):
         recipe, stored = folder.open(recipe, given, resume=resume)
         site_files = RunSites.open(folder.path, memory)
-        sources = replace(Sources.of(data, given, stored.history.plan.schema if stored else None), keeps_traffic=True)
+        sources = Sources.of(data, given, stored.history.plan.schema if stored else None)
+        sources = replace(sources, keeps_traffic=True, site_files=site_files.files)
         simulation = replace(Simulation.load(sources, recipe, given, progress), network=network)
         simulation.first_checkpoint(folder, stored)  # refuses other data, before a site file learns it
         habits = site_files.learn(simulation.partition.traffic, simulation.partition.schema, given.exclude)
@@ -101,10 +102,10 @@ def learn(site: File, *inputs: Any, exclude: File | None = None, local: str | Se
 
 def devices(site: File) -> "list[Device]":
     """The devices that a site file knows."""
-    from fedids.site.file import load, site_path
-    from fedids.site.inventory import devices_of
+    from fedids.site.file import site_path
+    from fedids.triage.devices import inventory
 
-    return devices_of(load(site_path(site)))
+    return inventory(site_path(site))
 
 
 def list_incidents(site: File, verdict: "Verdict | None" = None) -> "list[Entry]":

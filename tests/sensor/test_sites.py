@@ -2,20 +2,14 @@ import logging
 
 import plant
 import pytest
-from plant import DAY, HOUR, PLCS, STRANGER, flows, later, routine
+from plant import DAY, HOUR, PLCS, STRANGER, flows, later, routine, saved
 
 import fedids
 from fedids import FedidsError
 from fedids.site import file
 from fedids.site.database import revisions
-from fedids.traffic.flows import for_print
 
 ROGUE = later(flows(100, STRANGER, PLCS[0], 502))
-
-
-def saved(path, *parts):
-    for_print(plant.ordered(*parts).flows).write_csv(path)
-    return path
 
 
 @pytest.fixture

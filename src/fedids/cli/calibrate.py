@@ -22,6 +22,10 @@ def calibrate(
     false_alarms: Annotated[
         float | None, Option(metavar="RATE", help="A new false-alarm budget.  [default: the model's]")
     ] = None,
+    site: Annotated[
+        str | None,
+        Option(metavar="NAME|FILE", help="The site whose incidents to leave out.  [default: those beside the model]"),
+    ] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Fit a model's idea of normal to this site's own traffic. Nothing is sent anywhere."""
@@ -29,6 +33,6 @@ def calibrate(
     from fedids.detection.model import free_path
 
     detector, file = Detector.load(model), free_path(out, overwrite=overwrite)
-    calibrated = detector.calibrate(*inputs, exclude=exclude, flagged=flagged, false_alarms=false_alarms)
+    calibrated = detector.calibrate(*inputs, exclude=exclude, flagged=flagged, false_alarms=false_alarms, site=site)
     calibrated.save(file, overwrite=overwrite)
     stdout.print(printable(f"The calibrated model is in {file}."))

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shlex
 import signal
 import sys
 from collections import Counter
@@ -206,5 +207,8 @@ def print_incidents(sensor: "Sensor", reports: "Iterable[Report]", *, as_they_ha
         stdout.print("Changes that look harmless, for review. `fedids learn` makes them habits.")
         stdout.print("".join(f"  {describe_change(change)}\n" for change in changes))
     flows, flagged, count = (sensor.counts[name] for name in ("flows", "flagged", "incidents"))
+    if count and sensor.recorder.path:
+        site = shlex.quote(str(sensor.recorder.path))
+        stdout.print(printable(f"To give a verdict: fedids mark {site} ID attack|harmless"))
     share = f" ({percent(flagged / flows)})" if flows else ""
     stdout.print(f"{count:,} incident{'' if count == 1 else 's'}. {flagged:,} of {flows:,} flows are flagged{share}.")

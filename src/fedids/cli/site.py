@@ -46,7 +46,9 @@ def devices(site: Site, as_json: options.AsJson = False) -> None:
         print(json.dumps([asdict(device) for device in found], indent=2, default=lambda time: time.isoformat()))
         return
     for device in found:
-        stdout.print(printable(f"{device.address}  {device.role}"), style="bold")
+        importance = "" if device.importance == "normal" else f"{device.importance} importance"
+        heading = device.address, device.role, device.given_name, importance
+        stdout.print(printable("  ".join(filter(None, heading))), style="bold")
         lines = {
             "names": device.names,
             "also": [address for address in device.addresses if address != device.address],

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -42,12 +42,13 @@ Traffic = Recording | pl.DataFrame
 class Sources(InputOptions):
     """The inputs of a run. `agreed` is the schema of a stored run that is to go on.
 
-    A run that writes site files `keeps_traffic`.
+    A run that writes site files `keeps_traffic`, and goes by the verdicts in the `site_files` that it has, by name.
     """
 
     data: Any
     agreed: Schema | None = None
     keeps_traffic: bool = False
+    site_files: Mapping[str, Path] = field(default_factory=dict)
 
     @classmethod
     def of(cls, data: Any, options: InputOptions, agreed: Schema | None = None) -> "Sources":

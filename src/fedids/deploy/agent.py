@@ -170,7 +170,7 @@ class Agent:
         name, settings = self._kit.config.name, self._settings
         table = Table.read(settings.data, flow_features(plan.schema), settings.exclude, keeps_traffic=True)
         check_cells(plan.schema, table.frame, table.source)
-        data = own_data(name, table, plan.schema, plan.recipe)
+        data = own_data(name, table, plan.schema, plan.recipe, settings.out / file.SITE_FILE)
         if table.traffic is None:
             return data
         habits = learn_site(settings.out / file.SITE_FILE, name, table.traffic, plan.schema, settings.exclude)
@@ -196,7 +196,7 @@ class Agent:
         if not (rate or settings.calibrate):
             return model
         try:
-            detector = Detector(model).calibrate(
+            detector = Detector(model, settings.out / MODEL_FILE).calibrate(
                 settings.calibrate or settings.data,
                 exclude=settings.exclude,
                 flagged=settings.flagged,

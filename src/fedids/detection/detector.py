@@ -1,7 +1,7 @@
 """A trained detector, put to frames and files."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar, get_args
 
@@ -11,13 +11,15 @@ import polars as pl
 from fedids.detection.calibration import Flagged, calibrate
 from fedids.detection.evaluation import evaluate_frames
 from fedids.detection.metrics import Metrics
-from fedids.detection.model import Model, free_path
+from fedids.detection.model import Model, free_path, model_path
 from fedids.detection.overlapped import overlapped
 from fedids.detection.pipeline import EVIDENCE_COLUMNS, VERDICT_COLUMNS, name_of, read, score
 from fedids.detection.thresholds import MOST_FALSE_ALARMS
 from fedids.errors import FedidsError
 from fedids.features.sets import FeatureSet, feature_set
 from fedids.files import File, write_atomically
+from fedids.site import file
+from fedids.site.suspects import Suspects
 from fedids.tables.cells import as_names
 from fedids.tables.frames import as_polars, like
 from fedids.tables.schema import Schema
@@ -28,12 +30,15 @@ Frame = TypeVar("Frame")
 
 @dataclass(frozen=True)
 class Detector:
+    """`path` is the model's file, if it came from one."""
+
     model: Model
+    path: Path | None = field(default=None, compare=False)
 
     @classmethod
     def load(cls, path: File) -> Self:
         """Open a model file, or the run's folder that holds it."""
-        return cls(Model.load(path))
+        return cls(Model.load(path), model_path(path).absolute())
 
     @property
     def schema(self) -> Schema:
@@ -79,11 +84,13 @@ class Detector:
         exclude: File | None = None,
         flagged: Flagged | None = None,
         false_alarms: float | None = None,
+        site: File | None = None,
     ) -> Self:
         """A detector fitted to these files, folders or frames of one site's recent traffic. Labels are not read.
 
         Rows that this detector flags are logged and left out. If they are over 5%, it fails unless `flagged` says
-        that they are "normal", and to be learned, or an "attack".
+        that they are "normal", and to be learned, or an "attack". Incidents that are not marked harmless are
+        always left out: those of `site`, a name or a file, and of any site file beside the model.
         """
         rate = self.model.rule.false_alarms if false_alarms is None else false_alarms
         if not data or not 0 < rate <= MOST_FALSE_ALARMS or flagged not in (None, *get_args(Flagged)):
@@ -95,12 +102,19 @@ class Detector:
             raise FedidsError("--exclude leaves out hosts and periods of traffic, but the model reads a table.")
         exclusions = None if exclude is None else Exclusions.load(Path(exclude))
         scored, features = [], []
-        for batch in read(data, self.schema, exclusions):
+        for batch in read(data, self.schema, exclusions, self._suspects(site)):
             scored.append(score(self.model, batch))
             features.append(self.model.encode(batch.rows))
         matrix = np.concatenate(features)
         features.clear()
-        return type(self)(calibrate(self.model, pl.concat(scored, how="diagonal_relaxed"), matrix, flagged, rate))
+        return replace(
+            self, model=calibrate(self.model, pl.concat(scored, how="diagonal_relaxed"), matrix, flagged, rate)
+        )
+
+    def _suspects(self, site: File | None) -> Suspects:
+        beside = file.site_files(self.path.parent) if self.path else []
+        own = file.named(site, beside) if site is not None else beside[0] if len(beside) == 1 else None
+        return Suspects.load(own, beside)
 
     def save(self, path: File, *, overwrite: bool = False) -> None:
         """Write the model file in one step, so that a running detector never reads half of it."""

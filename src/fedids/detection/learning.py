@@ -20,6 +20,7 @@ from fedids.site import file
 from fedids.site.habits import Habits
 from fedids.site.learning import HabitLearner
 from fedids.site.networks import parse_networks
+from fedids.site.suspects import Suspects
 from fedids.tables.labels import is_benign_name
 from fedids.text import listed
 from fedids.traffic.exclude import Exclusions
@@ -35,26 +36,35 @@ _FORGED_SOURCES = 10 * MANY
 class Learner:
     """Takes one network's records in event order. `bursts` counts the flows of scans and floods, by host.
 
-    Flows whose label is neither empty, benign nor among `benign` are not learned either.
+    Flows whose label is neither empty, benign nor among `benign` are not learned either, and nor are `suspects`.
     """
 
-    def __init__(self, exclusions: Exclusions | None = None, benign: Iterable[str] = ()) -> None:
+    def __init__(
+        self, exclusions: Exclusions | None = None, benign: Iterable[str] = (), suspects: Suspects | None = None
+    ) -> None:
         self.bursts: Counter[str] = Counter()
+        self.suspects = suspects or Suspects()
         self._exclusions, self._benign = exclusions, set(benign)
         self._habits, self._all, self._normal = HabitLearner(), Windows(), Windows()
 
     def add(self, habits: Habits, records: Records) -> Habits:
-        """A stretch of traffic that was learned before changes nothing."""
+        """A stretch of traffic that was learned before changes nothing, but for an incident since marked harmless."""
         records = self._exclusions.apply(records) if self._exclusions else records
-        normal = self._without_attacks(records)
+        trusted = self.suspects.apply(records)
+        normal = self._without_attacks(trusted)
         normal = replace(normal, flows=FLOW_FEATURES.add(normal.flows, self._normal))
-        if not normal.height or _fingerprint(records) in habits["stretches"]["fingerprint"]:
+        if not normal.height:
             return habits
-        habits = self._habits.add(habits, normal)
-        if normal.flows.height:
+        whole, learned = _fingerprint(records), habits["stretches"]["fingerprint"]
+        part = f"{whole} {_fingerprint(trusted)}" if trusted.height < records.height else whole
+        if whole in learned or part in learned:
+            return habits
+        is_counted = learned.str.starts_with(whole).any()
+        habits = self._habits.add(habits, normal, is_counted=is_counted)
+        if normal.flows.height and not is_counted:
             baseline = SiteBaseline.learned(SiteBaseline.unpack(habits.baseline), normal.flows)
             habits = replace(habits, baseline=baseline.pack())
-        stretch = {"fingerprint": _fingerprint(records), "last": time_span(records)[1]}
+        stretch = {"fingerprint": part, "last": time_span(records)[1]}
         return habits.extended(stretches=pl.DataFrame(stretch))
 
     def _without_attacks(self, records: Records) -> Records:
@@ -92,12 +102,14 @@ def learn(
 
     def change(habits: Habits) -> Habits:
         habits = replace(habits, networks=local, networks_are_set=True) if local else habits
-        learner, continuity = Learner(exclusions, benign), Continuity()
+        suspects = Suspects.load(path, file.beside(path))
+        learner, continuity = Learner(exclusions, benign, suspects), Continuity()
         for data in inputs:
             for number, records in enumerate(records_of(data)):
                 if continuity.is_broken_by(records.flows, is_new_input=not number):
-                    learner = Learner(exclusions, benign)
+                    learner = Learner(exclusions, benign, suspects)
                 habits = learner.add(habits, records)
+            suspects.tell(name_of(data))
             if bursts := learner.bursts:
                 log.warning(
                     f"{name_of(data)}: {bursts.total():,} flows look like a scan by, or a flood of, "

@@ -18,6 +18,7 @@ from fedids.detection.reasons import give_reasons
 from fedids.features.rows import Rows
 from fedids.features.sets import FLOW_FEATURES, check_kind, feature_set
 from fedids.features.windows import Windows
+from fedids.site.suspects import Suspects
 from fedids.tables.conform import conform
 from fedids.tables.frames import as_polars
 from fedids.tables.schema import ATTACK, BENIGN, Schema
@@ -72,7 +73,9 @@ def score(model: Model, batch: Batch, rule: Rule | None = None, *, reasons: bool
     return pl.DataFrame([*batch.flows, *pl.DataFrame(columns)])
 
 
-def read(inputs: Iterable[Any], schema: Schema, exclusions: Exclusions | None = None) -> Iterator[Batch]:
+def read(
+    inputs: Iterable[Any], schema: Schema, exclusions: Exclusions | None = None, suspects: Suspects | None = None
+) -> Iterator[Batch]:
     """The batches of files, folders or frames. After a table, its missing values are counted."""
     windows, continuity = Windows(), Continuity()
     for data in inputs:
@@ -82,9 +85,12 @@ def read(inputs: Iterable[Any], schema: Schema, exclusions: Exclusions | None = 
             if is_flows(records) and continuity.is_broken_by(records, is_new_input=not number):
                 windows = Windows()
             kept = records.filter(exclusions.keep(records)) if exclusions and is_flows(records) else records
+            kept = kept.filter(suspects.keep(kept)) if suspects and is_flows(kept) else kept
             batch = featurise(kept, schema, windows, name)
             missing.update({column.name: batch.rows[column.name].null_count() for column in schema.numbers})
             yield batch
+        if suspects:
+            suspects.tell(name)
         if missing.total():
             columns = ", ".join(f"{name} ({count:,})" for name, count in (+missing).most_common(5))
             log.info("%s has %s missing values, most in %s.", name, f"{missing.total():,}", columns)

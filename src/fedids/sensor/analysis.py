@@ -67,6 +67,14 @@ class Report:
     silenced: pl.Series = field(default_factory=pl.Series)
     evidence: Evidence | None = None
 
+    def followed_by(self, later: "Report") -> "Report":
+        """The two as one, for the outputs."""
+        flows, silenced = (
+            pl.concat([self.flows, later.flows], how="vertical_relaxed"),
+            self.silenced.append(later.silenced),
+        )
+        return Report(later.now, self.incidents + later.incidents, self.changes + later.changes, flows, silenced)
+
 
 @dataclass
 class _Memory:

@@ -35,9 +35,13 @@ class _Saved(Stored):
 
 
 class Recorder:
-    """Holds what has yet to be written, and the evidence of cases that are no incidents yet."""
+    """Holds what has yet to be written, and the evidence of cases that are no incidents yet.
+
+    `path` is the file that it last wrote to.
+    """
 
     def __init__(self) -> None:
+        self.path: Path | None = None
         self.status: SensorStatus | None = None
         self._incidents: dict[str, Incident] = {}
         self._changes: list[Finding] = []
@@ -100,7 +104,7 @@ class Recorder:
                     status.record(database, self.status)
             if self._has_failed:
                 _log.info(f"Incidents are recorded in {path} again.")
-            self._has_failed = False
+            self.path, self._has_failed = path, False
         self._evidence = self._evidence.map(lambda rows: rows.filter(is_within(rows, cases) & ~is_within(rows, spans)))
         self._incidents, self._changes, self.status, self._has_new_evidence = {}, [], None, False
 

@@ -30,7 +30,7 @@ from fedids.traffic.order import Continuity
 from fedids.traffic.records import Records
 from fedids.triage.devices import raised
 
-_LAST_WAIT_S = 60.0
+_LONG_WAIT_S = 60.0
 _log = logging.getLogger(__name__)
 
 
@@ -98,6 +98,21 @@ class Sensor:
         return self.counted(self.analysis.dismiss(() if before is self._dismissed else self._dismissed))
 
     def analyse(self, records: Records, *, is_live: bool) -> Report:
+        learning = self.site.learning
+        if not (is_live and records.height and learning and learning.is_on):
+            return self._judge(records, is_live=is_live)
+        before, after = learning.split(records)
+        report = self._judge(before, is_live=True)
+        if learning.is_due:
+            self.save(_LONG_WAIT_S)
+            learning.go_on()
+        return report.followed_by(self._judge(after, is_live=True)) if after.height else report
+
+    def stop_learning(self) -> None:
+        if self.site.learning:
+            self.site.learning.stop()
+
+    def _judge(self, records: Records, *, is_live: bool) -> Report:
         rules = self._allow.value if self._allow else self._knowledge.rules
         for rule in {rule for rule in rules if rule.has_expired()} - self._expired:
             self._expired.add(rule)
@@ -120,7 +135,7 @@ class Sensor:
         if self._records and self.site.may_have_file:
             self.recorder.add(report)
             if report.now == inf:
-                self.save(_LAST_WAIT_S)
+                self.save(_LONG_WAIT_S)
             elif self.recorder.is_due or (self._is_live and (report.incidents or report.changes)):
                 self.save()
         levels = self.site.decisions.importances

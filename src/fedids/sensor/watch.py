@@ -71,7 +71,7 @@ class Watch:
         with ExitStack() as stack:
             self._tell(health)
             stack.callback(self._tell, health, has_stopped=True)
-            stack.callback(self._sensor.site.save)
+            stack.callback(self._sensor.stop_learning)
             if metrics_port:
                 from fedids.sensor.prometheus import serve_metrics
 

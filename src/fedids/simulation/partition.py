@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -17,14 +18,15 @@ from fedids.detection.bursts import without_bursts
 from fedids.errors import FedidsError
 from fedids.features.lasting import rows_to_learn, with_rounded_copies
 from fedids.features.rows import OUTSIDE_SCHEMA, Rows
-from fedids.features.sets import FlowFeatures, feature_set, flow_features
+from fedids.features.sets import feature_set, flow_features
 from fedids.progress import Progress
 from fedids.site.behaviours import behaviours_of
 from fedids.site.habits import Habits
-from fedids.tables.cells import labels_in
+from fedids.tables.cells import as_names, labels_in
 from fedids.tables.schema import Schema
 from fedids.text import listed
 from fedids.training.recipe import Recipe
+from fedids.training.verdicts import Verdicts
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +82,9 @@ def load_partition(sources: Sources, recipe: Recipe, progress: Progress | None =
 
     label = choose_label([*tables.values(), *own], sources)
     test_share = 0 if given_test else recipe.data.test
-    parts = {name: _part(tables.pop(name), label, test_share, recipe, features) for name in inputs}
+    given = Schema.load(Path(sources.schema)) if sources.schema is not None and sources.site_files else None
+    verdicts = Verdicts(features, label, as_names(sources.benign), given).of_inputs(inputs, sources.site_files)
+    parts = {name: _part(tables.pop(name), verdicts[name], test_share, recipe) for name in inputs}
     schema, left_out = _agree([kept for kept, _ in parts.values()] + own, label, sources, recipe)
 
     sites, coordinator = _deal(parts, own, schema, recipe, are_sites=are_sites)
@@ -90,9 +94,10 @@ def load_partition(sources: Sources, recipe: Recipe, progress: Progress | None =
     return partition
 
 
-def own_data(name: str, table: Table, schema: Schema, recipe: Recipe) -> SiteData:
+def own_data(name: str, table: Table, schema: Schema, recipe: Recipe, site_file: Path | None = None) -> SiteData:
     """A deployed site's rows, parted just as a run on one machine parts a site's file."""
-    kept, test = _part(table, schema.label, recipe.data.test, recipe, flow_features(schema))
+    verdicts = Verdicts(flow_features(schema), schema.label, schema=schema)
+    kept, test = _part(table, verdicts.of_site(site_file) if site_file else verdicts, recipe.data.test, recipe)
     return _site_data(name, _rows(kept, schema), _rows(test, schema), schema, recipe)
 
 
@@ -139,10 +144,9 @@ def _check_one_kind(tables: list[Table]) -> None:
         raise FedidsError(f"{kinds[True]} holds traffic, but {kinds[False]} is an ordinary table. Give one kind.")
 
 
-def _part(
-    table: Table, label: str | None, test_share: float, recipe: Recipe, features: FlowFeatures
-) -> tuple[Table, Table]:
+def _part(table: Table, verdicts: Verdicts, test_share: float, recipe: Recipe) -> tuple[Table, Table]:
     """Training and test rows."""
+    table, label, features = verdicts.without_suspects(table), verdicts.label, verdicts.features
     kept, test = table.hold_out(label, test_share, recipe.seed)
     if recipe.data.fraction < 1:
         used, _ = Table(table.source, table.frame[kept]).hold_out(label, 1 - recipe.data.fraction, recipe.seed)
@@ -153,7 +157,7 @@ def _part(
     if table.flows and recipe.novelty:
         rows = rows_to_learn(training, fixed=labels_in(training, label).is_not_null())
         training = with_rounded_copies(training, rows, features) if recipe.min_rows > 1 else training[rows]
-    return Table(table.source, training), Table(table.source, table.frame[test])
+    return verdicts.with_attacks(Table(table.source, training)), Table(table.source, table.frame[test])
 
 
 def _rows(table: Table, schema: Schema) -> Rows:

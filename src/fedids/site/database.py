@@ -55,8 +55,13 @@ def writing(path: Path, revises: Literal["habits", "verdicts"] | None, wait_s: f
             for statement in missing:
                 database.execute(statement)
         yield database
-        tokens = [(name, secrets.token_hex(8)) for name in ("any", revises) if name]
-        database.executemany("REPLACE INTO revisions VALUES (?, ?)", tokens)
+        revise(database, "any")
+        if revises:
+            revise(database, revises)
+
+
+def revise(database: Database, part: Literal["any", "habits", "verdicts"]) -> None:
+    database.execute("REPLACE INTO revisions VALUES (?, ?)", (part, secrets.token_hex(8)))
 
 
 def revisions(path: Path, wait_s: float = WAIT_S) -> Revisions:

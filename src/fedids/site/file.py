@@ -13,8 +13,11 @@ import polars as pl
 
 from fedids.errors import FedidsError
 from fedids.files import File
+from fedids.site.changes import drop_learned, with_accepted
 from fedids.site.database import WAIT_S, BusyError, insert, reading, select, writing
 from fedids.site.habits import TABLES, Habits
+from fedids.site.retracted import retracted, without
+from fedids.text import listed
 
 SITE_FILE, SITES_FOLDER = "site.db", "sites"
 """A kit holds one site file, and a run's folder one for each site."""
@@ -26,6 +29,11 @@ _log = logging.getLogger(__name__)
 def site_files(folder: Path) -> list[Path]:
     """Those of a kit or a run."""
     return [folder / SITE_FILE] if (folder / SITE_FILE).is_file() else sorted((folder / SITES_FOLDER).glob("*.db"))
+
+
+def beside(path: Path) -> list[Path]:
+    """The site files of the run that this one is part of, if it is."""
+    return sorted(path.parent.glob("*.db")) if path.parent.name == SITES_FOLDER else []
 
 
 def site_path(site: File) -> Path:
@@ -41,15 +49,39 @@ def site_path(site: File) -> Path:
     return files[0] if files else path / SITE_FILE
 
 
+def named(site: File, files: list[Path]) -> Path:
+    """The one of a run's files that has this name, or else what `site_path` gives."""
+    by_name = {path.stem: path for path in files}
+    if str(site) not in by_name and not Path(site).exists():
+        names = f" The run's sites are {listed(by_name)}." if files else ""
+        raise FedidsError(f"There is no site {site}. Make its file with `fedids learn`.{names}")
+    return by_name.get(str(site)) or site_path(site)
+
+
 def load(path: Path, wait_s: float = WAIT_S) -> Habits:
     """An empty file is a site that has learned nothing yet."""
     with reading(path, wait_s) as database:
         settings = {name: json.loads(value) for name, value in database.execute("SELECT name, value FROM settings")}
         tables = {name: select(database, table.schema, name) for name, table in TABLES.items()}
+        forgotten = retracted(database)
     if not settings:
         return Habits(_name(path))
     settings["networks"] = tuple(settings["networks"])
-    return Habits(**settings, tables=tables)
+    return without(Habits(**settings, tables=tables), forgotten)
+
+
+def load_to_show(path: Path) -> Habits:
+    """The habits, and the devices and conversations that the user has accepted."""
+    habits = load(path)
+    with reading(path) as database:
+        return with_accepted(database, habits)
+
+
+def networks(path: Path) -> tuple[str, ...]:
+    """The local networks alone."""
+    with reading(path) as database:
+        setting = database.execute("SELECT value FROM settings WHERE name = 'networks'").fetchone()
+    return tuple(json.loads(setting[0])) if setting else Habits.networks
 
 
 def update(path: Path, change: Callable[[Habits], Habits], *, waits: bool = True) -> Habits:
@@ -67,6 +99,7 @@ def update(path: Path, change: Callable[[Habits], Habits], *, waits: bool = True
             for name, rows in {"settings": pl.DataFrame({"name": _SETTINGS, "value": values}), **habits.tables}.items():
                 database.execute(f"DELETE FROM {name}")
                 insert(database, name, rows)
+            drop_learned(database, habits)
     return habits
 
 

@@ -17,6 +17,7 @@ class Device:
     """`address` is the latest of its `addresses`. `role` is "client", "server", "both", or "none" if it only keeps up.
 
     `services` are those that it offers and `uses` those that it is a client of; `peers` are addresses, or "internet".
+    `names` come from the traffic, and `given_name` and `importance` from the user.
     """
 
     address: str
@@ -30,6 +31,8 @@ class Device:
     commands: list[str]
     first_seen: datetime
     last_seen: datetime
+    given_name: str = ""
+    importance: str = "normal"
 
 
 def devices_of(habits: Habits) -> list[Device]:

@@ -21,7 +21,8 @@ class HabitLearner:
 
     totals: Totals = field(default_factory=Totals)
 
-    def add(self, habits: Habits, records: Records) -> Habits:
+    def add(self, habits: Habits, records: Records, *, is_counted: bool = False) -> Habits:
+        """Traffic that `is_counted` was learned in part before, and adds neither to connections nor to presence."""
         if not habits.networks_are_set:
             is_industrial = use_of(pl.col("protocol"), pl.col("dst_port")) == "industrial"
             inferred = infer_networks(records, habits.networks, is_industrial)
@@ -38,6 +39,8 @@ class HabitLearner:
             .select("key", last, measure=pl.lit(name), peak="total")
             for name in MEASURES
         )
+        is_opened = ~pl.col("continued") & (not is_counted)
+        presence = pl.concat(_presence(heard, slot_s, habits) for slot_s in SLOTS_S)
         columns = (*CONVERSATION, "answered", "connections", "first", "last")
         return habits.extended(
             addresses=heard.with_columns(**when),
@@ -48,7 +51,7 @@ class HabitLearner:
             names=traffic.names.with_columns(last),
             conversations=pl.concat(
                 [
-                    flows.with_columns(answered="is_established", connections=~pl.col("continued")).select(columns),
+                    flows.with_columns(answered="is_established", connections=is_opened).select(columns),
                     tunnels.select(columns),
                 ],
                 how="vertical_relaxed",
@@ -56,7 +59,7 @@ class HabitLearner:
             internet_peers=outside.with_columns(subnet=pl.col("dst_ip").map_elements(subnet_of, pl.String)),
             commands=traffic.commands.with_columns(**when),
             peaks=pl.concat(peaks),
-            presence=pl.concat(_presence(heard, slot_s, habits) for slot_s in SLOTS_S),
+            presence=presence.clear() if is_counted else presence,
         )
 
 

@@ -3,11 +3,11 @@
 A field that is empty stands for any value. An end may also be a subnet, and a service may be a protocol, as "tcp/*".
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import polars as pl
 
-from fedids.site.networks import INTERNET, subnet_of
+from fedids.site.networks import INTERNET, LOCAL, subnet_of, zones
 
 FIELDS = ("family", "source", "destination", "service", "detail", "zone")
 """Findings of one `family` are compared in the same way. `zone` says whether the internet is at either end."""
@@ -18,6 +18,7 @@ PATTERN_COLUMNS = pl.Schema(
     | dict.fromkeys((*AMOUNTS, "first", "last"), pl.Float64())
 )
 """`device` is the source's. A session is more than a probe, and `is_new` says that the site had no such habit."""
+OWNED_PATTERNS = pl.Schema({"incident": pl.String()} | PATTERN_COLUMNS)
 
 _MOST_ENDS, _MOST_OUTSIDE_SUBNETS, _MOST_SERVICES = 20, 2, 50
 _EXACT, _WIDER, _ANY = range(3)
@@ -27,6 +28,20 @@ def subnet(address: pl.Expr) -> pl.Expr:
     """The subnet around an address. Any other text stays as it is."""
     ipv6 = pl.when(address.str.contains(r"^[^/]*(::|(:[^:/]*){7})[^/]*$")).then(address)
     return pl.coalesce(ipv6.map_elements(subnet_of, pl.String), address.str.replace(r"^([\d.]+)\.\d+$", "${1}.0/24"))
+
+
+def command_detail(protocol: str) -> pl.Expr:
+    """Such as "modbus write 6"."""
+    return pl.concat_str(protocol, "operation", "function", separator=" ")
+
+
+def is_outside(addresses: pl.Series, networks: Iterable[str]) -> pl.Series:
+    return zones(addresses.replace("", "0.0.0.0"), networks) == INTERNET
+
+
+def zone_of(records: pl.DataFrame, networks: Iterable[str]) -> pl.Expr:
+    is_online = is_outside(records["src_ip"], networks) | is_outside(records["dst_ip"], networks)
+    return pl.when(is_online).then(pl.lit(INTERNET)).otherwise(pl.lit(LOCAL))
 
 
 def _protocol(service: pl.Expr) -> pl.Expr:
@@ -41,8 +56,7 @@ def merged(patterns: pl.DataFrame, *owner: str) -> pl.DataFrame:
 
     Merging in parts gives the same as merging at once, and rows that are given twice count once.
     """
-    group, is_outside = (*owner, "family", "zone", "is_session"), pl.col("zone") == INTERNET
-    patterns = _summed(patterns, owner)
+    group, patterns = (*owner, "family", "zone", "is_session"), _summed(patterns, owner)
 
     def widened(name: str, value: pl.Expr, most: pl.Expr | int, is_wide: pl.Expr) -> pl.DataFrame:
         must = ((pl.col(name).n_unique() > most) | is_wide.any()).over(group) & (pl.col(name) != value)
@@ -51,7 +65,7 @@ def merged(patterns: pl.DataFrame, *owner: str) -> pl.DataFrame:
 
     for end in ("source", "destination"):
         patterns = widened(end, subnet(pl.col(end)), _MOST_ENDS, _level(end) == _WIDER)
-        is_cloud = is_outside.first() & (end == "destination")
+        is_cloud = (pl.first("zone") == INTERNET) & (end == "destination")
         most = pl.when(is_cloud).then(_MOST_OUTSIDE_SUBNETS).otherwise(_MOST_ENDS)
         patterns = widened(end, pl.lit(""), most, pl.col(end) == "")
     patterns = widened("service", _protocol(pl.col("service")), _MOST_SERVICES, _level("service") == _WIDER)

@@ -42,6 +42,7 @@ _INDEXES = (
     ("incidents", "verdict, recorded"),
     ("hosts", "address, incident"),
     ("verdicts", "incident"),
+    ("verdicts", "verdict, incident"),
     ("patterns", "incident"),
     ("patterns", "is_harmless"),
     ("changes", "accepted, time"),

@@ -3,10 +3,8 @@
 import hashlib
 import logging
 import re
-import sqlite3
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,7 +16,9 @@ from fedids.detection.pipeline import records_of
 from fedids.errors import FedidsError
 from fedids.files import File, write_atomically
 from fedids.site import file
+from fedids.site.database import reading
 from fedids.site.habits import Habits
+from fedids.site.suspects import Suspects
 from fedids.tables.cells import labels_in, to_names
 from fedids.tables.labels import is_benign_class, to_classes
 from fedids.tables.schema import ATTACK, BENIGN, Schema
@@ -51,6 +51,11 @@ class RunSites:
             path, {_safe(names[other]) if other.name == file.SITE_FILE else other.stem: other for other in others}
         )
 
+    @property
+    def files(self) -> dict[str, Path]:
+        """Those that the run begins with, by name."""
+        return {**self.memory, **{path.stem: path for path in sorted(self.path.glob("*.db"))}}
+
     def learn(self, inputs: Mapping[str, Traffic], schema: Schema, exclude: File | None) -> dict[str, Habits]:
         """The habits of each input's site, once its file has learned that input."""
         for name, other in self.memory.items():
@@ -69,13 +74,15 @@ class RunSites:
 
 
 def learn_site(path: Path, name: str, traffic: Traffic, schema: Schema, exclude: File | None) -> Habits:
-    """Make or extend a site file from all of an input but the flows that the run takes for attacks."""
+    """Make or extend a site file from all of an input but its incidents and the flows that the run takes for attacks."""
     exclusions, is_new = None if exclude is None else Exclusions.load(Path(exclude)), not path.exists()
 
     def change(habits: Habits) -> Habits:
-        habits, learner = replace(habits, name=name) if is_new else habits, Learner(exclusions)
+        habits = replace(habits, name=name) if is_new else habits
+        learner = Learner(exclusions, suspects=Suspects.load(path, file.beside(path)))
         for records in _labelled_records(traffic, schema):
             habits = learner.add(habits, records)
+        learner.suspects.tell(f"The site file of {name}")
         return habits
 
     habits = file.update(path, change)
@@ -116,5 +123,6 @@ def _labelled(flows: pl.DataFrame, schema: Schema) -> pl.DataFrame:
 
 def _copy(source: Path, target: Path) -> None:
     """Through SQLite, since a sensor may be writing to the source."""
-    with closing(sqlite3.connect(source)) as database:
-        write_atomically(target, database.serialize() if source.stat().st_size else b"")
+    with reading(source) as database:
+        content = database.serialize() if source.stat().st_size else b""
+    write_atomically(target, content)

@@ -6,13 +6,11 @@ from typing import Self
 import polars as pl
 
 from fedids.site.database import Database, select
-from fedids.site.patterns import PATTERN_COLUMNS, matches
+from fedids.site.patterns import OWNED_PATTERNS, matches
 from fedids.site.rates import FAR_BEYOND
 from fedids.triage.changes import accepted_keys
 from fedids.triage.devices import importances
 from fedids.triage.evidence import CONVERSATION_KINDS, Judged
-
-OWNED_PATTERNS = pl.Schema({"incident": pl.String()} | PATTERN_COLUMNS)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,9 @@ from typing import Literal, get_args
 from fedids.errors import FedidsError
 from fedids.incidents.gravity import HIGH, SEVERITIES
 from fedids.incidents.incident import Incident
+from fedids.site import file
 from fedids.site.database import Database, reading, writing
+from fedids.site.inventory import Device, devices_of
 from fedids.text import listed, stored_text
 
 Importance = Literal["normal", "high", "critical"]
@@ -35,6 +37,13 @@ def notes(path: Path) -> dict[str, Note]:
     with reading(path) as database:
         rows = database.execute("SELECT device, name, importance FROM device_notes")
         return {device: Note(name, IMPORTANCES[importance]) for device, name, importance in rows}
+
+
+def inventory(path: Path) -> list[Device]:
+    """The devices that the site has learned or the user has accepted, with what the user says of each."""
+    habits, noted = file.load_to_show(path), notes(path)
+    own = ((device, noted.get(habits.device_at[device.address], Note())) for device in devices_of(habits))
+    return [replace(device, given_name=note.name, importance=note.importance) for device, note in own]
 
 
 def set_note(path: Path, address: str, *, name: str | None = None, importance: Importance | None = None) -> Note:

@@ -10,8 +10,8 @@ from fedids.detection.detectors.observed import Observed
 from fedids.detection.findings import MODEL_KINDS
 from fedids.features.windows import WINDOWS_S
 from fedids.site.conversations import service_of
-from fedids.site.networks import INTERNET, LOCAL, PRIVATE, zones
-from fedids.site.patterns import PATTERN_COLUMNS, subnet
+from fedids.site.networks import INTERNET, LOCAL, PRIVATE
+from fedids.site.patterns import AMOUNTS, PATTERN_COLUMNS, command_detail, is_outside, subnet, zone_of
 from fedids.site.rates import MEASURES
 from fedids.site.tables import JUDGED_FLOW_COLUMNS
 from fedids.traffic.records import COMMAND_COLUMNS
@@ -23,7 +23,6 @@ WHOSE = pl.Schema({"host": pl.String, "kind": pl.String, "began": pl.Float64})
 _PROBE_PACKETS = 7
 """A handshake, a banner and a reset. More than that is a session."""
 _TIME_SERVICE = "udp/123"
-_DAY_S = 86_400
 _KIND, _FAMILY = pl.col("kind"), pl.col("family")
 _IS_FLOW = pl.col("row") % 1 == 0
 
@@ -39,20 +38,18 @@ class Judged:
     def patterns(self, findings: pl.DataFrame) -> pl.DataFrame:
         """A pattern for each finding, as narrow as it can be."""
         networks = self.observed.habits.networks if self.observed else PRIVATE
-        source, target = (_is_outside(findings[end], networks) for end in ("src_ip", "dst_ip"))
         findings = findings.with_columns(
             self._of_flows(findings, self.flows["service_flows_1m"]).alias("repeats"),
             self._of_flows(findings, self._is_new()).alias("is_new"),
             family=_family(),
             port=service_of(),
-            is_inbound=source,
-            is_outside=source | target,
+            zone=zone_of(findings, networks),
+            is_inbound=is_outside(findings["src_ip"], networks),
         )
-        is_online = pl.col("is_outside") & ~pl.col("is_inbound")
+        is_online = (pl.col("zone") == INTERNET) & ~pl.col("is_inbound")
         peer = pl.when(is_online).then(subnet(pl.col("dst_ip"))).otherwise("dst_ip")
         is_model, window_s = _KIND.is_in(MODEL_KINDS), {name: own.window_s for name, own in MEASURES.items()}
         margin_s = pl.col("detail").replace_strict(window_s, default=0)
-        zone = pl.when("is_outside").then(pl.lit(INTERNET)).otherwise(pl.lit(LOCAL))
         is_session = (_FAMILY == "flow") & (pl.col("protocol") == "tcp") & (pl.col("packets") > _PROBE_PACKETS)
         patterns = findings.select(
             "family",
@@ -69,7 +66,7 @@ class Judged:
                 pl.when(family="rate").then("detail"),
                 "mac",
             ),
-            zone=pl.when(_FAMILY != "flow").then(pl.lit("")).otherwise(zone),
+            zone=pl.when(_FAMILY != "flow").then(pl.lit("")).otherwise("zone"),
             is_session=is_session,
             is_new=pl.when(is_model)
             .then(pl.col("is_new") & ~((_KIND == "flood") & is_session))
@@ -81,8 +78,16 @@ class Judged:
             first=pl.col("start") - margin_s,
             last=pl.max_horizontal("end", "time") + margin_s,
         )
-        device = pl.col("source").replace(dict(self.devices)) if self.devices else pl.col("source")
-        return patterns.with_columns(device=device).select(*PATTERN_COLUMNS).cast(PATTERN_COLUMNS)
+        return patterns.with_columns(device=self._device(findings)).select(*PATTERN_COLUMNS).cast(PATTERN_COLUMNS)
+
+    def _device(self, findings: pl.DataFrame) -> pl.Expr:
+        """A flow says whose its address was at the time, even if that changed within the batch."""
+        source = pl.col("source")
+        if not (self.observed and self.devices):
+            return source
+        flows = self.observed.traffic.flows
+        address, zone, client = (self._of_flows(findings, flows[name]) for name in ("src_ip", "client_zone", "client"))
+        return pl.when(source == address, zone == LOCAL).then(client).otherwise(source.replace(dict(self.devices)))
 
     def _is_new(self) -> pl.Series:
         """For each flow, whether the site has no such conversation, or none with that part of the internet."""
@@ -115,7 +120,7 @@ class Evidence:
         of_flows = _with_own_rows(findings.filter(_IS_FLOW, ~is_bystander), judged.flows)
         flows = judged.flows.select(*JUDGED_FLOW_COLUMNS)[of_flows["row"].cast(pl.UInt32)]
         return cls(
-            pl.concat([patterns, _whole_devices(patterns)]),
+            pl.concat([patterns, _whole_devices(patterns, judged)]),
             of_flows.select(*WHOSE).hstack(flows.cast(JUDGED_FLOW_COLUMNS)),
             _commands(findings, judged.observed.traffic.commands) if judged.observed else cls().commands,
         )
@@ -128,11 +133,6 @@ class Evidence:
 
     def map(self, change: Callable[[pl.DataFrame], pl.DataFrame]) -> "Evidence":
         return Evidence(*map(change, self))
-
-
-def command_detail(protocol: str) -> pl.Expr:
-    """Such as "modbus write 6"."""
-    return pl.concat_str(protocol, "operation", "function", separator=" ")
 
 
 def with_hosts(findings: pl.DataFrame, forgeries: Mapping[str, tuple[float, str]]) -> pl.DataFrame:
@@ -168,17 +168,21 @@ def _unless(families: tuple[str, ...], value: pl.Expr) -> pl.Expr:
     return pl.when(_FAMILY.is_in(families)).then(pl.lit("")).otherwise(value)
 
 
-def _is_outside(addresses: pl.Series, networks: tuple[str, ...]) -> pl.Series:
-    return zones(addresses.replace("", "0.0.0.0"), networks) == INTERNET
-
-
-def _whole_devices(patterns: pl.DataFrame) -> pl.DataFrame:
-    """All that a new device does around its incident is suspect. Its ARP alone would make it a known device."""
-    return (
-        patterns.filter(kind="new-device")
-        .with_columns(family=pl.lit("device"), is_session=False, is_new=False, ip_bytes=0.0)
-        .with_columns(pl.lit("").alias(name) for name in ("destination", "service", "zone"))
-        .with_columns(first=pl.col("first") - _DAY_S, last=pl.col("last") + _DAY_S)
+def _whole_devices(patterns: pl.DataFrame, judged: Judged) -> pl.DataFrame:
+    """All that an unknown device does around its incident is suspect. Its ARP alone would make it a known device."""
+    if not judged.observed:
+        return patterns.clear()
+    habits, host = judged.observed.habits, pl.col("host")
+    own = patterns.filter(~host.replace(dict(judged.devices)).is_in(habits.devices.implode()), _KIND != "flood")
+    own = own.filter(~host.is_in(own["detail"].implode()))  # A forger may be known by its MAC alone.
+    return own.filter(~is_outside(own["host"], habits.networks)).with_columns(
+        **dict.fromkeys(("destination", "service", "detail", "zone"), pl.lit("")),
+        **dict.fromkeys(AMOUNTS, 0.0),
+        family=pl.lit("device"),
+        source=host,
+        device=host,
+        is_session=False,
+        is_new=False,
     )
 
 

@@ -10,8 +10,8 @@ import polars as pl
 from fedids.incidents.gravity import SEVERITIES
 from fedids.incidents.incident import Incident
 from fedids.site.database import Database, insert, select
-from fedids.site.patterns import merged
-from fedids.triage.decisions import OWNED_PATTERNS, excused
+from fedids.site.patterns import OWNED_PATTERNS, merged
+from fedids.triage.decisions import excused
 from fedids.triage.devices import hosts_of, rate_incidents
 from fedids.triage.evidence import Evidence
 from fedids.triage.queue import incident_json

@@ -10,12 +10,12 @@ import polars as pl
 from fedids.errors import FedidsError
 from fedids.features.sets import FLOW_FEATURES, FlowFeatures
 from fedids.site.conversations import service_name
-from fedids.site.database import Database, reading, select, writing
+from fedids.site.database import Database, reading, revise, select, writing
 from fedids.site.patterns import PATTERN_COLUMNS
 from fedids.site.rates import FAR_BEYOND
 from fedids.site.tables import JUDGED_FLOW_COLUMNS
-from fedids.tables.labels import is_benign_name
-from fedids.tables.schema import ATTACK
+from fedids.tables.labels import flow_label
+from fedids.tables.schema import ATTACK, BENIGN
 from fedids.text import listed, stored_text
 from fedids.triage.queue import Entry, Verdict, find, read_entry
 
@@ -56,7 +56,7 @@ def mark(
     class_name = stored_text(class_name or "", "A class", LONGEST_CLASS) or None
     if class_name and verdict == "harmless":
         raise FedidsError("Only an attack has a class. Leave it out, or mark the incident as an attack.")
-    if class_name and (is_benign_name(class_name) or not class_name.isprintable()):
+    if class_name and (flow_label(class_name) in (None, BENIGN) or not class_name.isprintable()):
         raise FedidsError(f"{listed([class_name])} cannot be the class of an attack. Choose another name.")
     return _decide(path, incident, verdict, note, class_name)
 
@@ -103,6 +103,10 @@ def _decide(path: Path, incident: str, verdict: Verdict, note: str, class_name: 
     note = stored_text(note, "A note", LONGEST_NOTE)
     with writing(path, "verdicts") as database:
         incident = find(database, incident)
+        if database.execute(
+            "SELECT 1 FROM verdicts WHERE verdict = 'harmless' AND incident = ?", [incident]
+        ).fetchone():
+            revise(database, "habits")  # What was learned since then is forgotten, or holds again.
         give(database, incident, verdict, note, class_name)
         database.execute("UPDATE patterns SET is_harmless = ? WHERE incident = ?", (verdict == "harmless", incident))
         return read_entry(database, incident)
