@@ -45,3 +45,15 @@ def test_no_site_takes_a_contract_for_a_few_rows(bench):
     bench.setup = Setup(Plan(plan.run, plan.recipe, SCHEMA, menu=((0.05, 100.0),)))
     with pytest.raises(FedidsError, match="0 of 5 sites accept"):
         bench.advance()
+
+
+def test_sites_grow_trees_only_where_their_owners_allow_it(bench):
+    trees = {"features.scaling": "log-histogram", "trees.depth": 2, "trees.cuts": 8}
+    with pytest.raises(FedidsError, match=r"can show where a single row lies.*--limit trees=30"):
+        Limits().check(Plan("", Recipe(base="trees"), SCHEMA))
+    bench.start(SITES)
+    with pytest.raises(FedidsError, match="turned down"):
+        bench.run_through(**trees)
+    bench.start(SITES, limits=Limits(trees=4))
+    assert bench.run_through("2" * 32, **trees) == list(SITES)
+    assert b"TreeEnsembleRegressor" in bench.model()

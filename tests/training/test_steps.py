@@ -13,6 +13,7 @@ from fedids.data.sources import Sources
 from fedids.features.rows import Rows
 from fedids.federation.step import State, Step
 from fedids.models.family import Round
+from fedids.models.trees.rounds import TreeRound
 from fedids.simulation.partition import load_partition
 from fedids.training.loop import schedule_of
 from fedids.training.plan import Plan, Setup
@@ -35,6 +36,7 @@ RUNS = {
     "no labels": (Sources(TABLES, label="none"), {}),
     "flows": (Sources(LOGS), {}),
     "min-max": (Sources(TABLES), {"features.scaling": "min-max", "features.min_correlation": 0.1}),
+    "trees": (Sources(TABLES), {"features.scaling": "log-histogram", "trees.depth": 2, "trees.cuts": 8}),
     "rows at the coordinator": (Sources(TABLES[:2], coordinator_data=TABLES[0]), {}),
     "training at the coordinator": (Sources(TABLES[:2], coordinator_data=TABLES[0]), {"coordinator.epochs": 1}),
 }
@@ -78,7 +80,11 @@ def as_bytes(arrays):
 
 def test_the_runs_take_every_kind_of_step(runs):
     taken = {type(own.steps[number]) for _, own, _, turns in runs.values() for number, _, shares in turns if shares}
-    assert taken == {kind for kind in kinds(Step) if kind.__module__.startswith("fedids")} - {Round, NoveltyStep}
+    assert taken == {kind for kind in kinds(Step) if kind.__module__.startswith("fedids")} - {
+        Round,
+        TreeRound,
+        NoveltyStep,
+    }
 
 
 def test_shares_keep_within_the_layout(run):

@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,8 @@ Part = Literal["training", "validation", "test"]
 class SiteData:
     """`training` rows train, `validation` rows validate and set thresholds, and `test` rows are only ever scored.
 
-    `behaviours` are those of the site's file, if it has one of its own.
+    `behaviours` are those of the site's file, if it has one of its own. A step may keep in `cache` what it could
+    work out again.
     """
 
     training: Rows
@@ -26,6 +27,7 @@ class SiteData:
     test: Rows
     behaviours: frozenset[str] | None = field(default=None, kw_only=True)
     _encoded: dict[Part, tuple[bytes, NDArray[np.float32]]] = field(default_factory=dict, init=False, repr=False)
+    cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def part(cls, rows: Rows, share: float, seed: int, *, by_time: bool, test: Rows | None = None) -> Self:

@@ -6,7 +6,7 @@ The plan tells, before rows are read or a network built. So a refusal says nothi
 from collections.abc import Mapping
 from typing import Any, Self
 
-from pydantic import BaseModel, Field, PositiveInt
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
 
 from fedids.errors import FedidsError, validating
 from fedids.training.plan import Plan, Setup
@@ -16,7 +16,7 @@ from fedids.training.recipe import Recipe
 class Limits(BaseModel, frozen=True, extra="forbid"):
     """`draws` are the rows drawn in a round, and `batch_values` the numbers that one batch keeps in memory.
 
-    Those named `min_` are floors, and the others ceilings.
+    Those named `min_` are floors, and the others ceilings. Trees are taken only where the site's owner allows some.
     """
 
     rounds: PositiveInt = 1000
@@ -26,6 +26,7 @@ class Limits(BaseModel, frozen=True, extra="forbid"):
     classes: PositiveInt = 1000
     weights: PositiveInt = 5_000_000
     batch_values: PositiveInt = 100_000_000
+    trees: NonNegativeInt = 0
     min_rows: int = Field(default=10, ge=1, le=100)
     min_batch: PositiveInt = 32
     min_draws: PositiveInt = 256
@@ -60,7 +61,8 @@ class Limits(BaseModel, frozen=True, extra="forbid"):
         demands = {"rounds": plan.recipe.rounds, "features": setup.width, "classes": len(plan.schema.classes)}
         for name, amount in (demands | setup.family.demands()).items():
             if amount > (limit := getattr(self, name)):
+                why = "Their totals can show where a single row lies. " * (name == "trees")
                 raise FedidsError(
-                    f"The run asks for {amount:,} {name}, and this site allows {limit:,}. "
+                    f"The run asks for {amount:,} {name}, and this site allows {limit:,}. {why}"
                     f"To take part, start it with --limit {name}={amount}."
                 )

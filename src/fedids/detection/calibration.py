@@ -90,8 +90,9 @@ def _refit(
     inherited = [rule.baseline.as_moments(_INHERITED_ROWS)] if rule.baseline else []
     total, distances = cross_validate(features, inherited, schema, learned)
 
-    margins = rule.margins(logits[learned])
-    margin_threshold = max(rule.margin_threshold, thresholds.for_classifier(thresholds.histogram(margins), rate))
+    margins, lowest = rule.margins(logits[learned]), min(rule.margin_threshold, 0)
+    needed = thresholds.for_classifier(thresholds.histogram(margins - lowest), rate, lowest)
+    margin_threshold = max(rule.margin_threshold, needed)
     tally = thresholds.tally(distances, margins > margin_threshold)
     # Some of the rows left out are the old false alarms. Were they free, each calibration would add a budget's worth.
     spent = tally["classified"] + min(left_out.sum(), rate / 2 * len(learned))

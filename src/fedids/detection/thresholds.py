@@ -36,9 +36,14 @@ def threshold(benign: Histogram, rate: float, flagged: float = 0) -> float:
     return float(_EDGES[np.argmax(above <= max(allowed, 0))])
 
 
-def for_classifier(margins: Histogram, rate: float) -> float:
-    """The classifier keeps its own boundary, a margin of 0, unless that costs more than half of the budget."""
-    return threshold(margins, rate / 2)
+def for_classifier(margins: Histogram, rate: float, lowest: float = 0) -> float:
+    """The classifier keeps its own boundary, a margin of 0, unless that costs more than half of the budget.
+
+    If the histogram is of the margins less `lowest`, the threshold may fall that far to use its half, but only on
+    rows enough to vouch for it.
+    """
+    found = threshold(margins, rate / 2) + lowest
+    return max(found, 0) if shortfall(int(margins.sum()), rate / 2) else found
 
 
 def vote(margins: NDArray[np.float32], rate: float) -> Histogram:

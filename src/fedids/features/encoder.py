@@ -23,7 +23,7 @@ Floats = Annotated[
 class FeatureSettings(BaseModel, frozen=True, extra="forbid"):
     """A recipe's [features] table."""
 
-    scaling: Literal["log-standard", "min-max"] = "log-standard"
+    scaling: Literal["log-standard", "log-histogram", "min-max"] = "log-standard"
     categories: Literal["one-hot", "ordinal"] = "one-hot"
     min_correlation: float = Field(default=0.0, ge=0, lt=1)
 
@@ -39,7 +39,7 @@ class Encoder:
 
     def encode(self, rows: Rows) -> NDArray[np.float32]:
         """Features [rows, width] within ±CLIP. A missing number becomes 0: the mean, or under min-max the minimum."""
-        numbers = signed_log(rows.numbers) if self.settings.scaling == "log-standard" else rows.numbers
+        numbers = rows.numbers if self.settings.scaling == "min-max" else signed_log(rows.numbers)
         features = side_by_side(numbers, rows.codes, self.schema, self.settings)
         with np.errstate(over="ignore", invalid="ignore"):
             features -= self.center
@@ -52,7 +52,7 @@ class Encoder:
         columns = len(self.schema.numbers)
         scale = np.where(self.scale == 0, np.inf, self.scale)
         numbers = (features / scale + self.center)[..., :columns].astype(np.float32)
-        return undo_signed_log(numbers) if self.settings.scaling == "log-standard" else numbers
+        return numbers if self.settings.scaling == "min-max" else undo_signed_log(numbers)
 
 
 def signed_log(numbers: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedids.features.encoder import Encoder, FeatureSettings, feature_names, side_by_side, signed_log
+from fedids.features.quantiles import CELLS, histograms, log_moments
 from fedids.features.rows import Rows
 from fedids.features.sets import feature_set
 from fedids.privacy.disclosure import rounded_moments
@@ -40,7 +41,7 @@ class Profile:
             layout["logs"] = row_sums(numbers, each=_LARGEST_LOG)
             layout["log_squares"] = row_sums(numbers, each=_LARGEST_LOG**2)
         else:
-            layout["histograms"] = counts(numbers, len(_LEVELS))
+            layout["histograms"] = counts(numbers, len(_LEVELS) if self.settings.scaling == "min-max" else CELLS)
         if self.settings.min_correlation:
             width = len(feature_names(self.schema, self.settings))
             layout["class_sums"] = row_sums(classes, width, each=_LARGEST_LOG)
@@ -58,6 +59,8 @@ class Profile:
         }
         if self.settings.scaling == "log-standard":
             sums |= zip(("present", "logs", "log_squares"), self._moments(logs), strict=True)
+        elif self.settings.scaling == "log-histogram":
+            sums["histograms"] = histograms(rows.numbers)
         else:
             sums["histograms"] = np.array([_histogram(column) for column in rows.numbers.T]).reshape(-1, len(_LEVELS))
         if self.settings.min_correlation:
@@ -76,7 +79,9 @@ class Profile:
     def encoder(self, total: Arrays) -> Encoder:
         width, numbers = len(feature_names(self.schema, self.settings)), len(self.schema.numbers)
         center, scale = np.zeros(width, np.float32), np.ones(width, np.float32)
-        fit = _standardise if self.settings.scaling == "log-standard" else _span
+        if self.settings.scaling == "log-histogram":
+            total = {**total, **log_moments(total["histograms"])}
+        fit = _span if self.settings.scaling == "min-max" else _standardise
         center[:numbers], spread = fit(total)
         scale[:numbers] = 1 / np.maximum(spread, feature_set(self.schema).least_spread)
         if self.settings.min_correlation:

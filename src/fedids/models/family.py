@@ -54,10 +54,10 @@ def taught_rows(state: State, schema: Schema) -> Array:
 
 
 @dataclass(frozen=True)
-class Curves:
-    """[rounds, 2, 3]: each round's tally on training and on validation rows, as (rows, summed loss, rows right)."""
+class Quantiles:
+    """[numbers, parts + 1]: the fleet's quantiles of each encoded number, where the profile summed histograms."""
 
-    curves: Array
+    quantiles: Matrix
 
 
 class Round(Step):
@@ -92,7 +92,12 @@ class Classifier(Protocol):
 
 
 class Family(Classifier, Protocol):
-    """Making one must be cheap, since a site checks its `demands` before it agrees to any work."""
+    """Making one must be cheap, since a site checks its `demands` before it agrees to any work.
+
+    A family whose margins rank even the rows that it passes may have a `lowest_threshold` below 0.
+    """
+
+    lowest_threshold: float = 0.0
 
     def demands(self) -> dict[str, int]:
         """The work that a run asks of a site, under the names of the site's limits."""

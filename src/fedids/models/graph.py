@@ -7,6 +7,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 OPSET, IR_VERSION = 17, 8
+ML_DOMAIN = "ai.onnx.ml"
+_OPSETS = {"": OPSET, ML_DOMAIN: 3}
 
 
 class Graph:
@@ -27,8 +29,9 @@ class Graph:
         self._nodes[-1].output[0] = "logits"
         features = helper.make_tensor_value_info("features", onnx.TensorProto.FLOAT, ["rows", width])
         logits = helper.make_tensor_value_info("logits", onnx.TensorProto.FLOAT, ["rows", classes])
+        domains = sorted({"", *(node.domain for node in self._nodes)})
         return helper.make_model(
             helper.make_graph(self._nodes, name, [features], [logits], self._constants),
-            opset_imports=[helper.make_opsetid("", OPSET)],
+            opset_imports=[helper.make_opsetid(domain, _OPSETS[domain]) for domain in domains],
             ir_version=IR_VERSION,
         )

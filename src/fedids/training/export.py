@@ -12,7 +12,8 @@ from fedids.detection.model import Model, pack_model
 from fedids.detection.thresholds import shortfall
 from fedids.errors import FedidsError
 from fedids.federation.step import Array, State
-from fedids.models.family import Curves, FleetProfile, Round
+from fedids.models.curves import Curves
+from fedids.models.family import FleetProfile, Round
 from fedids.models.unlabelled import Presumed, is_taken_for_normal
 from fedids.privacy.layout import Abstain
 from fedids.training.checkpoint import Checkpoint

@@ -13,6 +13,7 @@ from fedids.federation.step import State
 from fedids.models.family import Classifier, Family, FleetProfile, NoClassifier
 from fedids.models.neural.family import NeuralFamily
 from fedids.models.neural.learner import NetworkFactory
+from fedids.models.trees.family import TreeFamily
 from fedids.models.unlabelled import LabelCheck
 from fedids.tables.schema import Schema
 from fedids.training.recipe import Recipe
@@ -53,6 +54,8 @@ class Setup:
     coordinator_data: SiteData | None = None
 
     def __post_init__(self) -> None:
+        if self.recipe.trees and (self.network or self.device != "cpu"):
+            raise FedidsError("This recipe grows trees, on the CPU. Leave out the network and --device.")
         if self.plan.blind and (self.coordinator_data or self.recipe.coordinator):
             raise FedidsError(
                 "This run trains on the coordinator's own rows, but under Paillier the coordinator never sees the "
@@ -75,6 +78,8 @@ class Setup:
     def family(self) -> Family:
         """The one place that knows which families there are."""
         recipe = self.recipe
+        if recipe.trees:
+            return TreeFamily(self.schema, recipe.features, recipe.trees, recipe.rounds, recipe.min_rows, recipe.seed)
         tables = recipe.features, recipe.network, recipe.training, recipe.averaging, recipe.coordinator
         return NeuralFamily(
             self.schema, *tables, recipe.rounds, recipe.min_rows, recipe.seed, self.device, self.network

@@ -15,6 +15,7 @@ from fedids.errors import FedidsError, validating
 from fedids.features.encoder import FeatureSettings
 from fedids.files import File, read_toml
 from fedids.models.neural.settings import Averaging, NetworkSettings, RecipeTable, Training
+from fedids.models.trees.settings import TreeSettings
 from fedids.models.unlabelled import Unlabelled
 from fedids.privacy.policy import Mode
 
@@ -73,6 +74,7 @@ class Recipe(RecipeTable):
     training: Training = Training()
     averaging: Averaging = Averaging()
     coordinator: Training | None = None
+    trees: TreeSettings | None = None
     contracts: ContractSettings = ContractSettings()
 
     @model_validator(mode="before")
@@ -87,6 +89,8 @@ class Recipe(RecipeTable):
     def _check_together(self) -> Self:
         if self.averaging.balance and not self.training.steps:
             raise ValueError("averaging.balance draws rows at random, so set training.steps, or averaging.balance=0")
+        if self.trees and (self.features.scaling != "log-histogram" or self.coordinator):
+            raise ValueError("trees need features.scaling=log-histogram, and take no [coordinator] table")
         return self
 
     @classmethod
@@ -170,6 +174,6 @@ def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
 
 
 def _nearest_setting(key: str) -> str:
-    keys = list(Recipe(coordinator=Training()).settings())
+    keys = list(Recipe(coordinator=Training()).settings() | Recipe(base="trees").settings())
     in_another_table = [known for known in keys if known.split(".")[-1] == key.split(".")[-1]]
     return difflib.get_close_matches(key, in_another_table or keys, n=1, cutoff=0)[0]

@@ -86,11 +86,3 @@ class Learner(Protocol):
 
     def to_onnx(self, weights: Weights) -> "onnx.ModelProto":
         """A graph from "features" [rows, width] to "logits" [rows, classes]."""
-
-
-def loss_and_correct(logits: Floats, labels: Labels) -> tuple[float, int]:
-    """The summed cross-entropy of [rows, classes] logits, and how many rows have their largest in the right place."""
-    rows, guesses = np.arange(len(labels)), logits.argmax(axis=1)
-    logits = logits - logits[rows, guesses, None]
-    losses = np.log(np.einsum("ij->i", np.exp(logits))) - logits[rows, labels]
-    return float(losses.sum(dtype=np.float64)), int(np.count_nonzero(guesses == labels))

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedids.models.neural.learner import Floats, Labels, Learner, LocalTraining, Trained, Weights, loss_and_correct
+from fedids.models.curves import loss_and_correct
+from fedids.models.neural.learner import Floats, Labels, Learner, LocalTraining, Trained, Weights
 from fedids.models.neural.optimizers import Optimizer
 from fedids.models.neural.settings import NetworkSettings, Training
 

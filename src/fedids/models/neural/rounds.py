@@ -10,21 +10,20 @@ from numpy.typing import NDArray
 
 from fedids.data.site_data import Part, SiteData, derive_seed
 from fedids.federation.step import Array, State
-from fedids.models.family import Curves, FleetProfile, Round
+from fedids.models.curves import TALLIES, sample_tally, tally, with_tallies
+from fedids.models.family import FleetProfile, Round
 from fedids.models.neural.examples import examples, row_weights
-from fedids.models.neural.learner import Floats, LocalTraining, loss_and_correct
+from fedids.models.neural.learner import Floats, LocalTraining
 from fedids.models.neural.settings import Training
 from fedids.privacy.disclosure import nearest_power
-from fedids.privacy.layout import Arrays, Field, Layout, row_sums
+from fedids.privacy.layout import Arrays, Field, Layout
 
 if TYPE_CHECKING:
     from fedids.models.neural.family import NeuralFamily
 
 MAX_CHANGE = 32.0
 """A site's weighted change to a weight is clipped to this, so that it fits a lane of the sum."""
-_CURVE_ROWS = 2048
 _SOLE_TRAINER_FACTOR = 4
-_MAX_LOSS = 100.0
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ class AveragingRound(Round):
         return {
             **changes,
             "share": Field((1,), 1, fraction_bits=40, signed=False),
-            "tallies": row_sums(2, 3, each=_MAX_LOSS),
+            "tallies": TALLIES,
         }
 
     def sent(self, state: State) -> State:
@@ -68,13 +67,13 @@ class AveragingRound(Round):
         return self._update(state, site, self.family.training, seed)
 
     def advance(self, state: State, total: Arrays) -> State:
-        return _with_tallies(self._apply_mean(state, total), *total["tallies"])
+        return with_tallies(self._apply_mean(state, total), *total["tallies"])
 
     def _update(self, state: State, site: SiteData, training: Training, seed: int) -> Arrays | None:
         share = self._share(state, site)
         if not share:
             return None
-        trained, tally = self._train(state, site, training, seed)
+        trained, trained_on = self._train(state, site, training, seed)
         before = vars(state[Network])
         changes = {name: np.subtract(after, before[name], dtype=np.float64) for name, after in vars(trained).items()}
         changes["parameters"] = changes["parameters"][: self.family.learner.trained_size(training)]
@@ -84,7 +83,7 @@ class AveragingRound(Round):
         return {
             **{name: _clip(np.multiply(change, weight, out=change)) for name, change in changes.items()},
             "share": np.array([share]),
-            "tallies": np.array([tally, self._validate(state, site)]),
+            "tallies": np.array([trained_on, self._validate(state, site)]),
         }
 
     def _share(self, state: State, site: SiteData) -> float:
@@ -106,16 +105,12 @@ class AveragingRound(Round):
         features, labels, weights = examples(self.family, state, features, labels, training, seed)
         local = LocalTraining(training, seed, self._rate_scale(), weights, self.family.min_rows)
         trained = self.family.learner.train(vars(state[Network]), features, labels, local)
-        return Network(**trained.weights), _tally(trained.seen, trained.loss_sum, trained.correct)
+        return Network(**trained.weights), tally(trained.seen, trained.loss_sum, trained.correct)
 
     def _validate(self, state: State, site: SiteData) -> Array:
         """How the weights that the round began with do on the site's validation rows, or on an even sample of them."""
-        some = np.flatnonzero(site.validation.labels >= 0)
-        if len(some) < self.family.min_rows:
-            return _tally(0, 0, 0)
-        some = some[:: math.ceil(len(some) / _CURVE_ROWS)]
-        logits = self.family.logits(state, self._features(state, site, "validation")[some])
-        return _tally(len(some), *loss_and_correct(logits, site.validation.labels[some]))
+        features, family = self._features(state, site, "validation"), self.family
+        return sample_tally(site.validation.labels, lambda some: family.logits(state, features[some]), family.min_rows)
 
     def _rate_scale(self) -> float:
         if self.family.averaging.schedule == "cosine":
@@ -157,13 +152,9 @@ class CoordinatorRound(AveragingRound):
         if not self.family.coordinator:
             return super().advance(state, total)
         averaged, seed = self._apply_mean(state, total), derive_seed(self.family.seed, "after the mean", self.number)
-        trained, tally = self._train(averaged, self.own, self.family.coordinator, seed)
-        return _with_tallies(averaged.updated(trained), tally, total["tallies"][1] + self._validate(state, self.own))
-
-
-def _with_tallies(state: State, training: Array, validation: Array) -> State:
-    so_far = state.get(Curves) or Curves(np.empty((0, 2, 3)))
-    return state.updated(Curves(np.concatenate([so_far.curves, [[training, validation]]])))
+        trained, trained_on = self._train(averaged, self.own, self.family.coordinator, seed)
+        validated_on = total["tallies"][1] + self._validate(state, self.own)
+        return with_tallies(averaged.updated(trained), trained_on, validated_on)
 
 
 def _gain(state: State) -> float:
@@ -175,7 +166,3 @@ def _clip(change: NDArray[np.float64]) -> NDArray[np.float64]:
     """Infinities are left as they are, like NaN, for the site's own check to find."""
     may_exceed = MAX_CHANGE**2 < change @ change < math.inf
     return change.clip(-MAX_CHANGE, MAX_CHANGE, out=change) if may_exceed else change
-
-
-def _tally(rows: int, loss: float, right: float) -> Array:
-    return np.array([rows, min(loss, rows * _MAX_LOSS), right], np.float64)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedids.errors import FedidsError
+from fedids.models.curves import loss_and_correct
 from fedids.models.neural.learner import (
     Floats,
     Labels,
@@ -16,7 +17,6 @@ from fedids.models.neural.learner import (
     NetworkFactory,
     Trained,
     Weights,
-    loss_and_correct,
 )
 from fedids.models.neural.networks import Network, build_network
 from fedids.models.neural.objectives import projection_head, unlabelled_loss

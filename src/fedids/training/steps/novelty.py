@@ -69,7 +69,7 @@ class BaselineStep(NoveltyStep):
         benign = training.features[training.normal], site.training.codes[training.normal]
         sums = {
             **shared_moments(*benign, self.setup.schema, self.setup.recipe.min_rows),
-            "margins": thresholds.histogram(validation.margins[validation.counted]),
+            "margins": thresholds.histogram(validation.margins[validation.counted] - self._lowest),
             "unlabelled_rows": np.array([np.sum(training.unlabelled)]),
             "left_out_rows": np.array([np.sum(training.unlabelled & ~training.normal)]),
             "site_thresholds": np.zeros(thresholds.BINS),
@@ -82,11 +82,15 @@ class BaselineStep(NoveltyStep):
 
     def advance(self, state: State, total: Arrays) -> State:
         baseline = Baseline.fit(total, self.setup.schema).rounded()
-        threshold = thresholds.for_classifier(total["margins"], self.setup.recipe.false_alarms)
+        threshold = thresholds.for_classifier(total["margins"], self.setup.recipe.false_alarms, self._lowest)
         if is_taken_for_normal(state):
             threshold = max(threshold, thresholds.highest(total["site_thresholds"]))
         tallies = total["benign_rows"], total["unlabelled_rows"], total["left_out_rows"]
         return state.updated(Normal(*tallies, baseline.mean, baseline.whitening, np.array([threshold])))
+
+    @property
+    def _lowest(self) -> float:
+        return self.setup.family.lowest_threshold
 
 
 @dataclass

@@ -7,8 +7,9 @@ import numpy as np
 from fedids.data.site_data import Part, SiteData
 from fedids.detection.metrics import count_pairs
 from fedids.features.profile import Profile
+from fedids.features.quantiles import encoded_quantiles
 from fedids.federation.step import Array, State, Step
-from fedids.models.family import FleetProfile
+from fedids.models.family import FleetProfile, Quantiles
 from fedids.privacy.layout import Arrays, Layout, counts
 from fedids.training.plan import Setup
 from fedids.training.state import Confusions, detector_of, rule_of
@@ -27,7 +28,8 @@ class ProfileStep(Step):
         return {**self.profile.layout(), **self.setup.label_check.layout(), "parties": counts(1)}
 
     def contribute(self, state: State, site: SiteData, seed: int) -> Arrays | None:
-        if len(rows := site.training) < self.setup.recipe.min_rows:
+        # Trees must not depend on how rows are spread, so their floor is on the fleet's rows.
+        if len(rows := site.training) < (1 if self.setup.recipe.trees else self.setup.recipe.min_rows):
             return None
         return {**self.profile.measure(rows), **self.setup.label_check.measure(rows), "parties": np.ones(1)}
 
@@ -40,6 +42,9 @@ class ProfileStep(Step):
             scale=encoder.scale,
         )
         state = state.updated(found, *filter(None, [self.setup.label_check.presumed(total)]))
+        if encoder.settings.scaling == "log-histogram":
+            quantiles = encoded_quantiles(total["histograms"], encoder, self.setup.recipe.min_rows)
+            state = state.updated(Quantiles(quantiles))
         return self.setup.family.start(state) if found.has_labels else state
 
 

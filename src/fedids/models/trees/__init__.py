@@ -1,0 +1,1 @@
+"""Boosted trees, grown from sums of rounded gradients."""

@@ -1,0 +1,61 @@
+"""The gradients of a site's rows under the trees so far.
+
+Each row's are whole numbers that depend on that row alone, so their totals do not depend on which site holds it.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedids.detection.novelty import Matrix
+from fedids.federation.step import Array
+from fedids.models.trees.forest import UNIT, Forest
+
+_EXPONENTIALS = np.rint(2**20 * np.exp(-np.arange(16 * UNIT) / UNIT))
+"""Whole numbers too, whose sum over classes is the same in any order."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    """The `units` [rows, classes] that a forest gives some rows."""
+
+    forest: Forest
+    units: NDArray[np.int32]
+
+    @classmethod
+    def of(cls, forest: Forest, features: Matrix, earlier: Self | None) -> Self:
+        """Only the trees that came after `earlier` are worked out, if those were the same rows' scores."""
+        if earlier is None or not forest.begins_with(earlier.forest):
+            return cls(forest, forest.units(features))
+        if forest.size == earlier.forest.size:
+            return earlier
+        return cls(forest, earlier.units + forest[earlier.forest.size :].units(features))
+
+
+@dataclass(frozen=True)
+class Gradients:
+    """The rows whose gradient does not round to nothing: those that the trees do not fit yet.
+
+    `downhill` is minus the gradient. It and `hessians` are [rows, classes], in units of 1 / UNIT.
+    """
+
+    features: Matrix
+    downhill: NDArray[np.int16]
+    hessians: NDArray[np.int16]
+
+    @classmethod
+    def of(cls, features: Matrix, units: NDArray[np.int32], labels: Array, weights: Array) -> Self | None:
+        """Those of the cross-entropy, or None if no row has any weight. A weight is at most 1."""
+        if not weights.any():
+            return None
+        by_class = np.ascontiguousarray(units.T)  # NumPy reduces many short rows slowly
+        chances = _EXPONENTIALS.take(by_class.max(axis=0) - by_class, mode="clip")
+        chances /= chances.sum(axis=0)
+        errors = (np.arange(len(chances))[:, None] == labels) - chances
+        downhill = np.rint(errors * (UNIT * weights)).astype(np.int16)
+        rows = np.flatnonzero(downhill.any(axis=0))
+        chances = chances[:, rows]
+        hessians = np.rint(chances * (1 - chances) * (UNIT * weights[rows])).astype(np.int16)
+        return cls(features[rows], downhill.T[rows], hessians.T)
