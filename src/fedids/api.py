@@ -60,6 +60,7 @@ def train(
     """
     with needs_extra("train"):
         from fedids.data.sources import Sources
+        from fedids.deploy.adoption import model_for_run
         from fedids.report.run import report_local_run
         from fedids.simulation.run import Simulation
         from fedids.training.folder import RunFolder
@@ -74,6 +75,7 @@ def train(
         simulation = replace(Simulation.load(sources, recipe, given, progress), network=network)
         simulation.first_checkpoint(folder, stored)  # refuses other data, before a site file learns it
         habits = site_files.learn(simulation.partition.traffic, simulation.partition.schema, given.exclude)
+        traffic = simulation.partition.traffic
         simulation = replace(simulation, partition=simulation.partition.with_habits(habits))
         if stored and folder.finished:
             log.info("The run in %s had already finished; these are the scores that it ended with.", folder.path)
@@ -82,7 +84,9 @@ def train(
         finished = simulation.run(folder, stored, given.workers, progress)
         model, metrics = finished.results(simulation.partition)
         metrics = report_local_run(folder.path, finished, simulation.partition, model, metrics, habits)
-        folder.finish(finished.checkpoint.history, model.content, metrics)
+        kept = model_for_run(folder.path, model, traffic, given.exclude)
+        metrics["held_back"] = kept is not model
+        folder.finish(finished.checkpoint.history, kept.content, metrics)
     return Run(folder.path, metrics)
 
 

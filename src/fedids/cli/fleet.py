@@ -203,6 +203,16 @@ def stop(kit: AdminKit) -> None:
 
 
 @app.command()
+def install(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A site's kit, the folder of its --out, or a run's.")],
+) -> None:
+    """Put the model that was held back in use after all. `rollback` undoes it."""
+    from fedids.deploy.installed import install_held
+
+    _say(f"The model in {folder} is now {install_held(folder).sha256[:12]}, the one that was held back.")
+
+
+@app.command()
 def rollback(
     folder: Annotated[Path, Argument(metavar="DIR", help="A site's kit, or the folder of its --out.")],
 ) -> None:

@@ -53,4 +53,6 @@ def print_run(run: Run) -> None:
             f"{known['name']} ({known['devices']:,} devices, {known['hours']:,.1f} hours)" for known in files.values()
         )
         stdout.print(printable(f"Site files in {run.path / 'sites'}: {some(learned, 5)}."))
+    if run.metrics.get("held_back"):
+        stdout.print("Problem: This run's model was held back, as held.onnx. The old one is still model.onnx.")
     stdout.print(printable(f"The run is in {run.path}; its report is report.html."))

@@ -12,9 +12,10 @@ from pathlib import Path
 
 from fedids.data.site_data import SiteData
 from fedids.data.sources import Table
+from fedids.deploy.adoption import adopt
 from fedids.deploy.columns import check_cells, check_schema
 from fedids.deploy.connectivity import LogOnChange, probe, tls_context
-from fedids.deploy.installed import in_use, install
+from fedids.deploy.installed import hold_back, in_use
 from fedids.deploy.kit import KEYS, SERVER, Kit
 from fedids.deploy.limits import Limits
 from fedids.deploy.orders import pack_rows, unpack_rows
@@ -183,31 +184,27 @@ class Agent:
         if not folder.finished:
             model, metrics = model_of(setup, state), metrics_of(setup, state)
             log.info("Run %.8s has ended. This site's copy goes to %s.", plan.run, folder.path)
-            if adopted := self._adopt(model, folder.path):
-                install(out, adopted.content)
-                log.info("Its model is now in use, as %s.", out / MODEL_FILE)
+            self._adopt(model, folder.path)
             folder.finish(History(plan), model.content, report_totals(folder.path, plan, metrics))
         self._unpin()
 
-    def _adopt(self, model: Model, copy: Path) -> Model | None:
-        """The new model, calibrated if the one in use is or the operator says so. None keeps the one in use."""
+    def _adopt(self, model: Model, copy: Path) -> None:
+        """Install a new model if it passes its trial, calibrated if the one in use is or the operator says so."""
         settings, current = self._settings, in_use(self._settings.out)
         rate = current.rule.false_alarms if current and current.rule.calibrated else None
-        if not (rate or settings.calibrate):
-            return model
         try:
-            detector = Detector(model, settings.out / MODEL_FILE).calibrate(
-                settings.calibrate or settings.data,
-                exclude=settings.exclude,
-                flagged=settings.flagged,
-                false_alarms=rate,
-            )
-            return detector.model
+            if rate or settings.calibrate:
+                detector, data = Detector(model, settings.out / MODEL_FILE), settings.calibrate or settings.data
+                model = detector.calibrate(
+                    data, exclude=settings.exclude, flagged=settings.flagged, false_alarms=rate
+                ).model
         except (FedidsError, OSError) as error:
-            kept = "The model in use stays" if current else "It is put to use as it is"
             advice = f"fedids calibrate {copy} INPUT --out {settings.out / MODEL_FILE} --overwrite"
-            log.warning("The new model could not be calibrated. %s %s. To do it by hand: %s", error, kept, advice)
-            return None if current else model
+            reason = f"The new model could not be calibrated. {error} To do it by hand, run `{advice}`."
+            if current:
+                return hold_back(settings.out, model, current, [reason])
+            log.warning("%s It is put to use as it is.", reason)
+        return adopt(settings.out, model, settings.data, settings.exclude)
 
     def _pinned(self, plan: Plan) -> Path:
         return self._kit.path / f"rows-{hashlib.sha256(plan.to_json().encode()).hexdigest()[:32]}.safetensors"
