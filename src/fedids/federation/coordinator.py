@@ -132,7 +132,8 @@ class Coordinator:
             if _REOPENED in absent.values() and away:
                 self._wait(
                     f"The {step.name} step was opened before, and can be taken again only with the same sites. "
-                    f"Bring back {listed_with(away)}, or stop the run and start a new one."
+                    f"Bring back {listed_with(away)}. A new run on the same rows would show a missing site's counts "
+                    "by subtraction, so ask its operator first, or wait until the others have new traffic."
                 )
             elif absent or away:
                 self._wait(f"The {step.name} step has no total without {listed_with(away | absent)}.")
