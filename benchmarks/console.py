@@ -13,8 +13,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
 from html import unescape
+from itertools import cycle
 from pathlib import Path
 from threading import Event, Thread
+from urllib.parse import urlencode
 from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import numpy as np
@@ -140,12 +142,12 @@ def sensor_writing(folder, site, when):
     stop.set()
 
 
-def timed(browser, console, url, form=None):
+def timed(browser, console, url, forms=None):
     """The median and the longest wait for the whole answer, and the console's mean CPU time, in milliseconds."""
     waits, cpu_s = [], sum(console.cpu_times()[:2])
     for _ in range(REPEATS):
         started = time.perf_counter()
-        browser.open(url, form).read()
+        browser.open(url, forms and urlencode(next(forms)).encode()).read()
         waits.append(1000 * (time.perf_counter() - started))
     cpu_ms = 1000 * (sum(console.cpu_times()[:2]) - cpu_s) / REPEATS
     return [f"{value:.0f}" for value in (statistics.median(waits), max(waits), cpu_ms)]
@@ -168,7 +170,10 @@ def main():
                 "A search that finds none": ["incidents?q=nothing"],
                 "A filter by kind and severity": ["incidents?kind=flood&severity=high"],
                 "An incident": [f"incidents/{incident}"],
-                "A verdict, and the page after it": [f"incidents/{incident}", b"verdict=attack"],
+                "A verdict, and the page after it": [
+                    f"incidents/{incident}",
+                    cycle([{"verdict": "attack"}, {"verdict": "harmless"}]),
+                ],
                 "Changes": ["changes"],
                 "Devices": ["devices"],
                 "A search of devices": ["devices?q=modbus"],
@@ -176,6 +181,10 @@ def main():
                 "The map": ["map?show=all"],
                 "A box of the map": [unescape(group)],
                 "The sensor": ["sensor"],
+                "Accepting a change, and the page after it": [
+                    "changes",
+                    ({"only": own.key} for own in changes.pending(site)),
+                ],
             }
             at_rest = [timed(browser, console, root + page, *form) for page, *form in pages.values()]
             with sensor_writing(folder, site, when):

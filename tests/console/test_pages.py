@@ -7,7 +7,7 @@ import plant
 import pytest
 import watched
 from plant import HMI, PC, PLCS, STRANGER, flows
-from watched import HOSTILE, entry_of
+from watched import HOSTILE, VISITORS, entry_of
 
 import fedids
 from fedids import FedidsError
@@ -17,7 +17,7 @@ from fedids.console.sites import open_sites
 from fedids.deploy import installed
 from fedids.site import file
 from fedids.site.database import revisions
-from fedids.triage import devices, verdicts
+from fedids.triage import changes, devices, verdicts
 
 PAGES = ("incidents", "changes", "devices", "map", "sensor")
 
@@ -145,12 +145,19 @@ def test_the_devices_filters(client_of, site, query, addresses):
     assert re.findall(r'id="device-([^"]*)"', client_of(site).get(f"/home/plant/devices?{query}").text) == addresses
 
 
-def test_what_is_learned_meanwhile_is_shown(client_of, site, monkeypatch):
-    monkeypatch.setattr(inventory, "_PATIENCE_S", None)
+@pytest.mark.parametrize("is_large", [False, True])
+def test_what_is_learned_or_accepted_meanwhile_is_shown(client_of, site, monkeypatch, is_large):
+    monkeypatch.setattr(inventory, "_MOST_ROWS_AT_ONCE", 0 if is_large else 10**6)
     client = client_of(site)
-    assert "10.0.0.99" not in client.get("/home/plant/devices").text
+
+    def comes_to_list(address):
+        return any(address in client.get("/home/plant/devices").text for _ in range(10_000 if is_large else 1))
+
+    assert not {"10.0.0.99", VISITORS[0]} & set(text(client.get("/home/plant/devices")).split())
     file.update(site, lambda habits: plant.learned(flows(9, "10.0.0.99", PLCS[0], 502), habits=habits))
-    assert "10.0.0.99" in client.get("/home/plant/devices").text
+    assert comes_to_list("10.0.0.99")
+    changes.accept(site, [change.key for change in changes.pending(site)])
+    assert comes_to_list(VISITORS[0])
 
 
 def test_the_map_draws_an_incident_until_it_is_harmless(client_of, site):

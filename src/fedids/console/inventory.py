@@ -1,23 +1,22 @@
-"""A site's habits as the pages use them, kept in memory until the habits change."""
+"""A site's habits as the pages use them, kept in memory until they or the user's decisions change."""
 
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
-from threading import Lock
+from threading import Lock, Timer
 from typing import Self
 
 import polars as pl
 
-from fedids.site.database import revisions
-from fedids.site.file import load
-from fedids.site.habits import Habits
+from fedids.site.database import Revisions, revisions
+from fedids.site.file import load_to_show
+from fedids.site.habits import TABLES, Habits
 from fedids.site.inventory import Device, devices_of
 from fedids.site.networks import LOCAL, MULTICAST, subnet_of, zones
 from fedids.site.roles import Roles
 
-_PATIENCE_S = 0.08
+_MOST_ROWS_AT_ONCE, _DELAY_S = 5000, 0.2
 
 
 @dataclass(frozen=True)
@@ -31,8 +30,7 @@ class Inventory:
     conversations: pl.DataFrame
 
     @classmethod
-    def load(cls, path: Path) -> Self:
-        habits = load(path)
+    def of(cls, habits: Habits) -> Self:
         devices = {habits.device_at[device.address]: device for device in devices_of(habits)}
         words = {
             key: " ".join((*own.addresses, *own.macs, *own.names, *own.services, *own.uses)).casefold()
@@ -54,23 +52,33 @@ class Inventory:
 
 
 class LatestInventory:
-    """A large site takes long to load, so that is done in the background, and pages meanwhile show the one before."""
+    """A large site takes long to load. That is left until its page is out, and pages meanwhile show the one before."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._lock, self._loader = path, Lock(), ThreadPoolExecutor(1)
-        self._revision = self._awaited = revisions(path).habits
-        self._inventory = Inventory.load(path)
-        self._loading: Future[Inventory] | None = None
+        self._path, self._loading = path, Lock()
+        self._revision = self._revision_now()
+        self._inventory = Inventory.of(load_to_show(path))
 
     def get(self) -> Inventory:
-        with self._lock:
-            if self._loading is None and (revision := revisions(self._path).habits) != self._revision:
-                self._loading, self._awaited = self._loader.submit(Inventory.load, self._path), revision
-                wait([self._loading], _PATIENCE_S)
-            if self._loading and self._loading.done():
-                loaded, self._loading = self._loading, None
-                self._inventory, self._revision = loaded.result(), self._awaited
-            return self._inventory
+        is_small = sum(table.height for table in self._inventory.habits.tables.values()) <= _MOST_ROWS_AT_ONCE
+        if self._revision_now() != self._revision and self._loading.acquire(blocking=is_small):
+            if is_small:
+                self._load()
+            else:
+                Timer(_DELAY_S, self._load).start()
+        return self._inventory
+
+    def _load(self) -> None:
+        try:
+            revision, habits, before = self._revision_now(), load_to_show(self._path), self._inventory.habits
+            is_same = habits.networks == before.networks and all(habits[name].equals(before[name]) for name in TABLES)
+            self._inventory, self._revision = self._inventory if is_same else Inventory.of(habits), revision
+        finally:
+            self._loading.release()
+
+    def _revision_now(self) -> Revisions:
+        """A sensor's own writes leave it as it is."""
+        return revisions(self._path)._replace(any="")
 
 
 def is_ip(text: str) -> bool:
