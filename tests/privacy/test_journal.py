@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import pytest
 
 from fedids.errors import FedidsError
@@ -21,6 +24,15 @@ def test_a_journal_sees_and_keeps_what_another_process_wrote(tmp_path):
     first.record(entry(0, "a"))
     second.record(entry(1, "b"))
     assert (second.recorded("run", 0), first.recorded("run", 1)) == (entry(0, "a"), entry(1, "b"))
+
+
+def test_a_stored_journal_with_lines_of_both_formats_opens_whole(tmp_path):
+    journal = Journal(Path(shutil.copy(Path(__file__).parents[1] / "stored/journal-2.jsonl", tmp_path)))
+    found = [journal.recorded("run", step) for step in (0, 1)]
+    assert [(line.contributors, line.task, line.zeros) for line in found] == [
+        (tuple("bac"), None, ()),
+        (tuple("bac"), "5" * 64, ("c",)),
+    ]
 
 
 def test_a_damaged_journal_stops_the_site(tmp_path):

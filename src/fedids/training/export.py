@@ -45,7 +45,8 @@ def model_of(setup: Setup, state: State) -> Model:
     if profile.has_labels and not state[Curves].curves[:, 0, 0].any():
         raise FedidsError(
             "No round of training had enough contributors, so there is no model. See the warnings above. "
-            f"A site needs {setup.recipe.min_rows} rows to train on (min_rows)."
+            f"A site needs {setup.recipe.min_rows} rows to train on (min_rows), and a fleet needs labels at as many "
+            "sites as make up a total (--min-sites)."
         )
     graph = setup.classifier(state).to_onnx(state)
     finds_attacks = has_two_classes and profile.class_rows[setup.schema.is_benign].any()
