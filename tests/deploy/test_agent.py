@@ -201,8 +201,15 @@ def test_a_round_that_cannot_be_reopened_is_lost_but_no_other_step_is(bench):
     assert rounds == [(), *[tuple("abcd")] * 3]
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
-def test_the_limits_admit_every_built_in_recipe_and_never_underrate_its_network(name):
+def test_trees_need_the_operators_consent():
+    plan = Plan("", Recipe.load("trees"), SCHEMA)
+    with pytest.raises(FedidsError, match=f"--limit trees={plan.recipe.rounds}"):
+        Limits().check(plan)
+    Limits(trees=plan.recipe.rounds).check(plan)
+
+
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if name != "trees"])
+def test_the_limits_admit_every_other_built_in_recipe_and_never_underrate_its_network(name):
     setup = Setup(Plan("", Recipe.load(name), SCHEMA))
     Limits().check(setup.plan)
     with pytest.raises(FedidsError, match="--limit weights="):

@@ -9,7 +9,7 @@ from deploy.bench import SCHEMA, SITES, Bench, WaitedError
 from privacy.rig import parse, rewrite
 from samples import QUICK, traffic_table
 
-from fedids import FedidsError, Recipe
+from fedids import Detector, FedidsError, Recipe
 from fedids.deploy import authority
 from fedids.deploy.agent import policy_of
 from fedids.deploy.kit import Kit
@@ -160,6 +160,18 @@ def test_too_few_sites_with_labels_look_the_same_as_none(bench):
         assert cheat.sum(dict.fromkeys(SITES, cheat.task())).total is None
         outlines.append(cheat.outline())
     assert outlines[0] == outlines[1] == outlines[2]
+
+
+def test_the_server_is_not_told_that_its_model_failed_on_a_sites_rows(bench, monkeypatch, caplog):
+    def fail(*_, **__):
+        raise np.linalg.LinAlgError("a row")
+
+    monkeypatch.setattr(Detector, "calibrate", fail)
+    bench.start("bc")
+    bench.start("a", calibrate=bench.folder / "a.csv")
+    assert bench.run_through() == list("abc")
+    assert "not put to use" in caplog.text
+    assert not (bench.folder / "kits/a/model.onnx").exists()
 
 
 def largest_item_taken(bench, rows, **settings):

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn
 from typer import Argument, Option, Typer
 
 from fedids.api import Run
-from fedids.cli import options
+from fedids.cli import kits, options
 from fedids.cli.summary import print_run
-from fedids.cli.terminal import print_table, progress_bar, stderr, stdout
+from fedids.cli.terminal import print_table, progress_bar, say, stderr, stdout
 from fedids.errors import FedidsError, needs_extra
 from fedids.files import sole_writer
 from fedids.options import RunOptions
@@ -25,66 +25,11 @@ if TYPE_CHECKING:
 
 app = Typer(no_args_is_help=True, help="Train across real machines.", rich_markup_mode=None)
 
-Kits = Annotated[Path, Argument(metavar="KITS", help="The folder that `init` made.")]
 OwnKit = Annotated[Path, Argument(metavar="KIT", help="This party's kit.")]
 AdminKit = Annotated[Path, Argument(metavar="KIT", help="The admin's kit.")]
-SiteName = Annotated[str, Argument(metavar="SITE")]
 
-_HAND_OUT = "Copy each kit in {} over the old one on its machine; a running server or site picks it up by itself."
-
-
-@app.command()
-def init(
-    server: Annotated[str, Option(metavar="HOST", help="The name or address at which sites reach the server.")],
-    sites: Annotated[str, Option(metavar="A,B,C", help="The sites' names.")],
-    out: Annotated[Path, Option(metavar="KITS", help="The folder to write the kits to.")],
-    port: Annotated[int, Option(metavar="N", help="The server's one TCP port.")] = 8002,
-    silence: Annotated[
-        float, Option(metavar="SECONDS", help="How long a party may be silent and count as there.")
-    ] = 30,
-) -> None:
-    """Make a kit for the server, the admin and each site. Run this on a machine other than the server."""
-    with needs_extra("fleet"):
-        from fedids.deploy import authority
-
-    host, colon, given_port = server.rpartition(":")
-    if colon and given_port.isdecimal() and ":" not in host:
-        server, port = host, int(given_port)
-    roster = authority.create(out, server, port, [name.strip() for name in sites.split(",") if name.strip()], silence)
-    _say(f"Kits for the server at {server}:{port}, the admin and {len(roster.sites)} sites are in {out}.")
-    _say("Give each party its own kit and no other. Keep this folder off the server: it holds every site's keys.")
-    if len(roster.sites) < 3:
-        _say(f"A total of so few sites hides little: each site and `train` will need --min-sites {len(roster.sites)}.")
-
-
-@app.command()
-def add(kits: Kits, site: SiteName) -> None:
-    """Admit a site, and issue every kit anew."""
-    with needs_extra("fleet"):
-        from fedids.deploy import authority
-
-    authority.add(kits, site)
-    _say(f"{site} is added. {_HAND_OUT.format(kits)}")
-
-
-@app.command()
-def remove(kits: Kits, site: SiteName) -> None:
-    """Expel a site, and issue the other kits anew with another Paillier key."""
-    with needs_extra("fleet"):
-        from fedids.deploy import authority
-
-    authority.remove(kits, site)
-    _say(f"{site} is refused once the server has its new kit. {_HAND_OUT.format(kits)}")
-
-
-@app.command()
-def renew(kits: Kits) -> None:
-    """Replace every key and certificate."""
-    with needs_extra("fleet"):
-        from fedids.deploy import authority
-
-    authority.renew(kits)
-    _say(f"The keys are new, and the certificates last {authority.VALID.days} days. {_HAND_OUT.format(kits)}")
+for command in (kits.init, kits.add, kits.remove, kits.renew):
+    app.command()(command)
 
 
 @app.command()
@@ -191,15 +136,15 @@ def status(kit: AdminKit, as_json: options.AsJson = False) -> None:
     ]
     if runs:
         print_table(("run", "started (UTC)", "recipe", "privacy", "steps", "state"), runs)
-    _say(f"\n{reply.runs[-1].note}".strip() if runs else "There are no runs yet.")
-    _say(f"The certificates expire on {loaded.expires:%Y-%m-%d}.")
+    say(f"\n{reply.runs[-1].note}".strip() if runs else "There are no runs yet.")
+    say(f"The certificates expire on {loaded.expires:%Y-%m-%d}.")
 
 
 @app.command()
 def stop(kit: AdminKit) -> None:
     """Stop the run that is under way. `train --resume` goes on with it."""
     _ask(kit, "stop")
-    _say("No run is under way now.")
+    say("No run is under way now.")
 
 
 @app.command()
@@ -209,7 +154,7 @@ def install(
     """Put the model that was held back in use after all. `rollback` undoes it."""
     from fedids.deploy.installed import install_held
 
-    _say(f"The model in {folder} is now {install_held(folder).sha256[:12]}, the one that was held back.")
+    say(f"The model in {folder} is now {install_held(folder).sha256[:12]}, the one that was held back.")
 
 
 @app.command()
@@ -219,7 +164,7 @@ def rollback(
     """Put a site's previous model back in use. Doing it again undoes it."""
     from fedids.deploy.installed import roll_back
 
-    _say(f"The model in {folder} is now {roll_back(folder).sha256[:12]}, the previous one.")
+    say(f"The model in {folder} is now {roll_back(folder).sha256[:12]}, the previous one.")
 
 
 def _ask(path: Path, verb: Any) -> tuple["Kit", "Reply"]:
@@ -244,7 +189,3 @@ def _keep_running(path: Path, role: str, serve: Callable[["Kit"], None]) -> NoRe
 
 def _log_step(what: str, done: int, total: int) -> None:
     stderr.print(printable(f"Step {done} of {total} ({what}) is done."))
-
-
-def _say(text: str) -> None:
-    stdout.print(printable(text))

@@ -16,6 +16,10 @@ stdout = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 stderr = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
+def say(text: str) -> None:
+    stdout.print(printable(text))
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print names in the first column and figures, right-aligned, in the others."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)

@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import re
-import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -98,7 +97,6 @@ class Agent:
         if settings.willingness is not None:  # a menu may leave most of the roster out
             policy = Policy(modes=policy.modes, min_contributors=policy.fewest_contributors)
         self._site = Site(keys, kit.roster, policy, kit.path / "journal.jsonl", self._join)
-        self._turn = threading.Lock()
         self._unreadable: tuple[str, float, FedidsError] | None = None
         self._log_refusal, self._log_connection = LogOnChange(log.warning), LogOnChange(log.info)
 
@@ -117,8 +115,7 @@ class Agent:
             time.sleep(0.2)
 
     def answer(self, peer: str, request: bytes) -> bytes:
-        with self._turn:
-            reply = self._site.handle(request)
+        reply = self._site.handle(request)
         if reply in _ADVICE:
             self._log_refusal(f"A sum is refused: {_ADVICE[reply]}.")
         return reply
@@ -184,7 +181,12 @@ class Agent:
         if not folder.finished:
             model, metrics = model_of(setup, state), metrics_of(setup, state)
             log.info("Run %.8s has ended. This site's copy goes to %s.", plan.run, folder.path)
-            self._adopt(model, folder.path)
+            try:
+                self._adopt(model, folder.path)
+            except OSError:
+                raise
+            except Exception as error:  # to report it would tell the server how its model did on this site's rows
+                log.exception("The new model is not put to use: %s", error)
             folder.finish(History(plan), model.content, report_totals(folder.path, plan, metrics))
         self._unpin()
 
