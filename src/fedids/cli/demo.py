@@ -11,9 +11,8 @@ from typer import Option
 
 from fedids import api
 from fedids.cli.detect import print_incidents
-from fedids.cli.terminal import progress_bar, stdout
+from fedids.cli.terminal import progress_bar, say, stdout
 from fedids.errors import needs_extra
-from fedids.text import printable
 
 _SEED = 0
 
@@ -28,14 +27,14 @@ def demo(
         import fedids.simulation.run  # noqa: F401
 
     run = free_folder(out)
-    _say("All of this traffic is SYNTHETIC: it shows how fedids works, and nothing about how well.")
+    say("All of this traffic is SYNTHETIC: it shows how fedids works, and nothing about how well.")
     plant, depot = run / "plant", run / "depot.db"
     suggestions = _plant(run, plant) | _fleet(run, depot)
     stdout.print("\nTry next:")
     for purpose, command in suggestions.items():
-        _say(f"  {command}  # {purpose}")
+        say(f"  {command}  # {purpose}")
     stdout.print("\nReview these incidents in a browser:")
-    _say(f"  {_program()} console {_quoted(plant)} {_quoted(depot)}")
+    say(f"  {_program()} console {_quoted(plant)} {_quoted(depot)}")
 
 
 def _plant(run: Path, learned: Path) -> dict[str, str]:
@@ -44,12 +43,12 @@ def _plant(run: Path, learned: Path) -> dict[str, str]:
 
     plant = write_plant(run / "synthetic")
     stdout.print("\nA PLANT, WITHOUT LABELS", style="bold")
-    _say(f"1. Made up a capture of an HMI and a historian that poll PLCs over Modbus/TCP, {plant.normal}.")
+    say(f"1. Made up a capture of an HMI and a historian that poll PLCs over Modbus/TCP, {plant.normal}.")
     known = api.train({"plant": plant.normal}, learned, seed=_SEED, workers=1).metrics["site_files"]["plant"]
-    _say(f"2. Learned its {known['devices']} devices, {known['conversations']} conversations and their commands.")
-    _say("3. Read the next day's capture, in which these attacks were planted:")
+    say(f"2. Learned its {known['devices']} devices, {known['conversations']} conversations and their commands.")
+    say("3. Read the next day's capture, in which these attacks were planted:")
     for host, attack in plant.attacks.items():
-        _say(f"   {host}: {attack}")
+        say(f"   {host}: {attack}")
     _detect(learned, plant.later)
     return {
         "the plant's devices, their roles and peers": f"fedids devices {_quoted(learned)}",
@@ -63,15 +62,15 @@ def _fleet(run: Path, depot: Path) -> dict[str, str]:
 
     fleet = write_fleet(run / "synthetic", _SEED)
     stdout.print("\nA FLEET, WITH LABELS", style="bold")
-    _say(f"1. Made up the Zeek logs of {len(fleet.sites)} sites in {run / 'synthetic'}. Each met one kind of attack.")
+    say(f"1. Made up the Zeek logs of {len(fleet.sites)} sites in {run / 'synthetic'}. Each met one kind of attack.")
     sites = {path.name.partition(".")[0]: path for path in fleet.sites}
     with progress_bar() as progress:
         api.train(sites, run, seed=_SEED, workers=1, progress=progress)
-    _say(f"2. Trained one detector, {run / 'model.onnx'}. The sites shared masked sums, and no traffic.")
+    say(f"2. Trained one detector, {run / 'model.onnx'}. The sites shared masked sums, and no traffic.")
     api.learn(depot, fleet.quiet)
-    _say("3. Gave it to a fourth site, a depot, which learned its own devices. Its next day's log has these attacks:")
+    say("3. Gave it to a fourth site, a depot, which learned its own devices. Its next day's log has these attacks:")
     for attack in fleet.attacks:
-        _say(f"   {attack.name:<13} {attack.host}{'' if attack.seen_in_training else ', a kind that no site had met'}")
+        say(f"   {attack.name:<13} {attack.host}{'' if attack.seen_in_training else ', a kind that no site had met'}")
     _detect(run, fleet.fresh, depot)
     detect = f"fedids detect {_quoted(run)} {_quoted(fleet.fresh)} --site {_quoted(depot)}"
     return {
@@ -97,10 +96,6 @@ def _program() -> str:
 
 def _quoted(path: Path) -> str:
     return shlex.quote(str(path))
-
-
-def _say(line: str) -> None:
-    stdout.print(printable(line))
 
 
 def free_folder(wanted: Path) -> Path:

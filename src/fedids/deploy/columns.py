@@ -53,7 +53,7 @@ def check_cells(schema: Schema, frame: pl.DataFrame, source: str) -> None:
         cells = typed(column.alias(name), source)
         if cells.count() and (reason := identifier(cells) or free_text(cells)):
             raise _refusal(name, reason)
-        if key(name) == label and to_names(cells).n_unique() > MAX_CLASSES + 1:
+        if key(name) == label and to_names(cells).drop_nulls().n_unique() > MAX_CLASSES:
             raise _refusal(name, "too varied to be a label")
 
 
