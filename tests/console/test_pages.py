@@ -99,7 +99,8 @@ def test_an_incidents_page_tells_the_story_and_what_is_usual(client_of, site):
     for part in (incident.title, incident.reasons, incident.tcpdump_filter, *verdicts.teaches(site, incident.id)):
         assert part in page
     assert f"{HMI}{PLCS[1]}program modbus 21" in page
-    assert f"Uses modbus (tcp/502) on {PLCS[0]} 124 connections · commands 3 (read holding registers), 5" in page
+    assert f"on {', '.join(PLCS[:4])} and 1 more Commands 3 (read holding registers), 5 (write" in page
+    assert f"Uses modbus (tcp/502) on {PLCS[5]} Command 3 (read holding registers). 120 connections." in page
 
 
 def test_a_refused_form_says_why_keeps_the_note_and_changes_nothing(client_of, site):

@@ -6,6 +6,7 @@ a site of any size fits in a few boxes, and a box can be opened to show its part
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain, groupby
 from math import log10
 from typing import Literal, NamedTuple
@@ -47,11 +48,11 @@ class End(NamedTuple):
 class Box:
     ends: list[End]
 
-    @property
+    @cached_property
     def services(self) -> list[str]:
         return list(dict.fromkeys(end.service for end in self.ends if end.service))
 
-    @property
+    @cached_property
     def subnets(self) -> list[str]:
         return list(dict.fromkeys(end.subnet for end in self.ends))
 

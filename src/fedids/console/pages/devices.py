@@ -53,7 +53,7 @@ def one(site: Site, address: str) -> str:
     latest = latest_of(site, wanted.hosts)
     own = links(site, latest).filter(involves(key))
     usual, incidents = Usual.of(site, address), queue.search(site.path, wanted, limit=_LATEST_INCIDENTS + 1)
-    if not (usual.device or incidents or key in site.notes or is_ip(address)):
+    if not (usual.device or incidents or latest.changes or key in site.notes or is_ip(address)):
         abort(404, "This site knows no such device.")
     return render_template(
         "device.html",

@@ -8,32 +8,40 @@ import polars as pl
 from fedids.console.sites import Site
 from fedids.site.inventory import Device
 
-_MOST_CONVERSATIONS = 50
+_MOST_PEERS = 4
+_COMMAND = "protocol", "function", "operation"
 
 
 @dataclass(frozen=True)
 class Usual:
-    """`device` is None if it was never learned. `conversations` are the busiest, work before upkeep, of `total`."""
+    """`device` is None if it was never learned.
+
+    Each of `talks` stands for the peers with which it has one service and the same commands. Work comes before upkeep.
+    """
 
     device: Device | None
-    conversations: list[dict[str, Any]]
-    total: int
+    talks: list[dict[str, Any]]
 
     @classmethod
     def of(cls, site: Site, address: str) -> Self:
-        inventory = site.inventory
-        key = inventory.device_at(address)
-        own = inventory.conversations.filter(involves(key))
-        commands = inventory.habits["commands"].filter(involves(key)).sort("function")
-        shown = own.sort(pl.col("use") == "upkeep", -pl.col("connections"), "client", "server", "service")
-        commands = commands.group_by("client", "server").agg(commands=pl.struct("protocol", "function", "operation"))
-        shown = shown.head(_MOST_CONVERSATIONS).join(commands, ["client", "server"], "left", maintain_order="left")
-        shown = shown.with_columns(
-            pl.when(use="industrial").then("commands"),
-            peer=pl.when(client=key).then("server").otherwise("client"),
-            is_client=pl.col("client") == key,
+        key = site.inventory.device_at(address)
+        commands = (
+            site.inventory.habits["commands"]
+            .filter(involves(key))
+            .sort(_COMMAND)
+            .group_by("client", "server")
+            .agg(commands=pl.struct(_COMMAND), use=pl.lit("industrial"))
         )
-        return cls(inventory.devices.get(key), shown.rows(named=True), own.height)
+        talks = (
+            site.inventory.conversations.filter(involves(key))
+            .join(commands, ["client", "server", "use"], "left")
+            .with_columns(peer=pl.when(client=key).then("server").otherwise("client"))
+            .sort(-pl.col("connections"), "peer")
+            .group_by("service", "use", "commands", "answered", is_client=pl.col("client") == key, maintain_order=True)
+            .agg(pl.sum("connections"), peers=pl.col("peer").head(_MOST_PEERS), peer_count=pl.len())
+            .sort(pl.col("use") == "upkeep", -pl.col("connections"), "service", maintain_order=True)
+        )
+        return cls(site.device_at(address), talks.rows(named=True))
 
 
 def involves(device: str) -> pl.Expr:
