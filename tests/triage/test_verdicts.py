@@ -51,8 +51,7 @@ def test_an_incident_that_is_not_harmless_does_not_become_a_habit(site, kind):
     assert after.hours > before.hours
     for table in ("addresses", "macs", "conversations", "commands", "internet_peers"):
         assert after[table].height == before[table].height, table
-    if kind != "silence":  # Its device is no longer steady, and no traffic can be left out to mend that.
-        assert kinds_in(site.detect(day(2, event))) == kinds_in(found)
+    assert kinds_in(site.detect(day(2, event))) == kinds_in(found)
 
 
 @pytest.mark.parametrize("kind", ["new-device", "new-conversation", "internet", "command", "spoofing", "beacon"])

@@ -60,7 +60,7 @@ class Learner:
         if whole in learned or part in learned:
             return habits
         is_counted = learned.str.starts_with(whole).any()
-        habits = self._habits.add(habits, normal, is_counted=is_counted)
+        habits = self._habits.add(habits, normal, is_counted=is_counted, silent=self.suspects.silent)
         if normal.flows.height and not is_counted:
             baseline = SiteBaseline.learned(SiteBaseline.unpack(habits.baseline), normal.flows)
             habits = replace(habits, baseline=baseline.pack())

@@ -56,7 +56,7 @@ class Sensor:
         self._allow = Reloading(Path(allow), self._load_rules) if allow else None
         self.site = SiteChoice(self.model_path, site, learn_hours)
         self.analysis, self._knowledge = Analysis(), Knowledge(self._model.value)
-        self.recorder, self._records, self._is_live = Recorder(), record, False
+        self.recorder, self._records, self._is_live = Recorder(), record, True
         self._dismissed: frozenset[str] = frozenset()
         self._expired: set[AllowRule] = set()
 
@@ -134,7 +134,7 @@ class Sensor:
         self.counts["incidents"] += sum(incident.status == "open" for incident in report.incidents)
         if self._records and self.site.may_have_file:
             self.recorder.add(report)
-            if report.now == inf:
+            if report.now == inf or (self.recorder.is_due and not self._is_live):
                 self.save(_LONG_WAIT_S)
             elif self.recorder.is_due or (self._is_live and (report.incidents or report.changes)):
                 self.save()

@@ -1,5 +1,6 @@
 """From a stretch of a site's traffic to the rows that it adds to its habits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import polars as pl
@@ -21,8 +22,11 @@ class HabitLearner:
 
     totals: Totals = field(default_factory=Totals)
 
-    def add(self, habits: Habits, records: Records, *, is_counted: bool = False) -> Habits:
-        """Traffic that `is_counted` was learned in part before, and adds neither to connections nor to presence."""
+    def add(self, habits: Habits, records: Records, *, is_counted: bool = False, silent: Sequence[str] = ()) -> Habits:
+        """Traffic that `is_counted` was learned in part before, and adds neither to connections nor to presence.
+
+        Devices that are `silent` count as present.
+        """
         if not habits.networks_are_set:
             is_industrial = use_of(pl.col("protocol"), pl.col("dst_port")) == "industrial"
             inferred = infer_networks(records, habits.networks, is_industrial)
@@ -40,7 +44,7 @@ class HabitLearner:
             for name in MEASURES
         )
         is_opened = ~pl.col("continued") & (not is_counted)
-        presence = pl.concat(_presence(heard, slot_s, habits) for slot_s in SLOTS_S)
+        presence = pl.concat(_presence(heard, slot_s, habits, silent) for slot_s in SLOTS_S)
         columns = (*CONVERSATION, "answered", "connections", "first", "last")
         return habits.extended(
             addresses=heard.with_columns(**when),
@@ -78,12 +82,14 @@ def speakers(traffic: SiteTraffic) -> pl.DataFrame:
     return pl.concat(parts)
 
 
-def _presence(heard: pl.DataFrame, slot_s: int, habits: Habits) -> pl.DataFrame:
+def _presence(heard: pl.DataFrame, slot_s: int, habits: Habits, silent: Sequence[str]) -> pl.DataFrame:
     """A flow's `time` is at most a minute after its start, and a log's row may go on for long after that."""
     end = pl.col("time") + (pl.col("duration_s") - MINUTE_S).clip(0, _LONGEST_CONNECTION_S)
     spans = heard.select("device", first=pl.col("time") // slot_s, end=end // slot_s + 1).unique()
     slots = spans.select("device", slot=pl.int_ranges("first", "end")).explode("slot")
-    slots = pl.concat([slots, slots.with_columns(device=pl.lit(WHOLE_SITE))])
+    slots = pl.concat(
+        [slots, pl.DataFrame({"device": [WHOLE_SITE, *silent]}).join(slots.select("slot").unique(), how="cross")]
+    )
     counted = habits["presence"].filter(slot_s=slot_s).select("device", slot=(pl.col("last") // slot_s).cast(pl.Int64))
     slots = slots.join(counted, ["device", "slot"], "anti")  # the slot in which the last stretch ended
     return (

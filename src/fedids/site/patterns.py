@@ -39,9 +39,8 @@ def is_outside(addresses: pl.Series, networks: Iterable[str]) -> pl.Series:
     return zones(addresses.replace("", "0.0.0.0"), networks) == INTERNET
 
 
-def zone_of(records: pl.DataFrame, networks: Iterable[str]) -> pl.Expr:
-    is_online = is_outside(records["src_ip"], networks) | is_outside(records["dst_ip"], networks)
-    return pl.when(is_online).then(pl.lit(INTERNET)).otherwise(pl.lit(LOCAL))
+def zone_of(is_from_outside: pl.Series, is_to_outside: pl.Series) -> pl.Expr:
+    return pl.when(is_from_outside | is_to_outside).then(pl.lit(INTERNET)).otherwise(pl.lit(LOCAL))
 
 
 def _protocol(service: pl.Expr) -> pl.Expr:

@@ -13,7 +13,7 @@ from fedids.site import file
 from fedids.site.conversations import service_of
 from fedids.site.database import reading, select
 from fedids.site.networks import PRIVATE
-from fedids.site.patterns import FIELDS, OWNED_PATTERNS, command_detail, matches, zone_of
+from fedids.site.patterns import FIELDS, OWNED_PATTERNS, command_detail, is_outside, matches, zone_of
 from fedids.text import some
 from fedids.traffic.flows import as_sent
 from fedids.traffic.records import Records
@@ -54,6 +54,11 @@ class Suspects:
             else cls(anywhere)
             for site, path in sites.items()
         }
+
+    @property
+    def silent(self) -> list[str]:
+        """The devices whose silence is an incident, and must not be learned as a habit of theirs."""
+        return self._of("silence")["device"].unique().to_list()
 
     def keep(self, flows: pl.DataFrame, exempt: pl.Series | None = None) -> pl.Series:
         """True for each flow that is no suspect, or is `exempt`."""
@@ -106,7 +111,8 @@ class Suspects:
         return self.patterns.filter(_FAMILY.is_in(families))
 
     def _ends(self, records: pl.DataFrame, **more: pl.Expr | str) -> pl.DataFrame:
-        return records.select(source="src_ip", destination="dst_ip", zone=zone_of(records, self.networks), **more)
+        zone = zone_of(*(is_outside(records[end], self.networks) for end in ("src_ip", "dst_ip")))
+        return records.select(source="src_ip", destination="dst_ip", zone=zone, **more)
 
     def _kept(self, tests: list[tuple[pl.DataFrame, pl.DataFrame]], exempt: pl.Series | None = None) -> pl.Series:
         """Each test is the same records in the terms of patterns, and the patterns to compare them with."""

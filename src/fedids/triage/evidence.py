@@ -37,16 +37,17 @@ class Judged:
 
     def patterns(self, findings: pl.DataFrame) -> pl.DataFrame:
         """A pattern for each finding, as narrow as it can be."""
-        networks = self.observed.habits.networks if self.observed else PRIVATE
+        is_inbound = self._is_outside(findings, "src_ip", "client_zone")
+        is_outbound = self._is_outside(findings, "dst_ip", "server_zone")
         findings = findings.with_columns(
             self._of_flows(findings, self.flows["service_flows_1m"]).alias("repeats"),
             self._of_flows(findings, self._is_new()).alias("is_new"),
             family=_family(),
             port=service_of(),
-            zone=zone_of(findings, networks),
-            is_inbound=is_outside(findings["src_ip"], networks),
+            zone=zone_of(is_inbound, is_outbound),
+            is_online=is_outbound & ~is_inbound,
         )
-        is_online = (pl.col("zone") == INTERNET) & ~pl.col("is_inbound")
+        is_online = pl.col("is_online")
         peer = pl.when(is_online).then(subnet(pl.col("dst_ip"))).otherwise("dst_ip")
         is_model, window_s = _KIND.is_in(MODEL_KINDS), {name: own.window_s for name, own in MEASURES.items()}
         margin_s = pl.col("detail").replace_strict(window_s, default=0)
@@ -88,6 +89,15 @@ class Judged:
         flows = self.observed.traffic.flows
         address, zone, client = (self._of_flows(findings, flows[name]) for name in ("src_ip", "client_zone", "client"))
         return pl.when(source == address, zone == LOCAL).then(client).otherwise(source.replace(dict(self.devices)))
+
+    def _is_outside(self, findings: pl.DataFrame, end: str, zone: str) -> pl.Series:
+        """Most findings have their flow's address, whose zone is known already."""
+        if not self.observed:
+            return is_outside(findings[end], PRIVATE)
+        flows = self.observed.traffic.flows
+        others = findings[end].ne_missing(self._of_flows(findings, flows[end])).arg_true()
+        known = self._of_flows(findings, flows[zone]) == INTERNET
+        return known.scatter(others, is_outside(findings[end][others], self.observed.habits.networks))
 
     def _is_new(self) -> pl.Series:
         """For each flow, whether the site has no such conversation, or none with that part of the internet."""
