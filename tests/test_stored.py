@@ -13,6 +13,7 @@ from threading import Event
 import polars as pl
 import pytest
 from deploy.cluster import Cluster
+from incidents_of_plant import EVENTS, Site, day
 from polars.testing import assert_frame_equal
 from samples import QUICK, assert_ends_alike, quick_train, traffic_table
 
@@ -26,6 +27,7 @@ from fedids.sensor.watch import Watch
 from fedids.site import file
 from fedids.tables.schema import Schema
 from fedids.traffic.live.follow import Follower
+from fedids.triage import changes, status, verdicts
 
 STORED = Path(__file__).with_name("stored")
 TABLE, FRESH = STORED / "inputs/table.csv", STORED / "inputs/fresh.conn.log.gz"
@@ -141,6 +143,20 @@ def test_a_site_file_of_format_1_still_detects_and_learns(site, tmp_path):
     assert set(after.devices) == {*before.devices, "203.0.113.66"}
     assert after["names"].equals(before["names"])
     assert not named(plant.later)
+
+
+def test_the_incidents_and_verdicts_of_a_site_file_of_format_1_still_hold(tmp_path):
+    site = Site.make(tmp_path)
+    shutil.copy(STORED / "site-1-verdicts.db", site.path)
+    rogue, write, forgery = fedids.list_incidents(site.path)
+    assert [own.verdict for own in (rogue, write, forgery)] == ["attack", "harmless", "unreviewed"]
+    assert (rogue.review.note, write.incident.severity, forgery.incident.kind) == ("A laptop", "high", "spoofing")
+    assert [attack.flows["label"].to_list() for attack in verdicts.confirmed_attacks(site.path)] == [["rogue"] * 2]
+    assert [change.finding.function for change in changes.pending(site.path)] == [4]
+    assert [sensor.counts for sensor in status.sensors(site.path)] == [{"flows": 9}]
+    again = day(2, *(EVENTS[kind][0] for kind in ("new-device", "command", "spoofing")))
+    site.learn(again)
+    assert [incident.kind for incident in site.detect(again)] == ["new-device", "spoofing"]
 
 
 def test_kits_of_format_1_still_make_a_fleet(tmp_path):
