@@ -160,18 +160,28 @@ def test_a_site_that_insists_on_more_is_waited_for_only_while_more_may_come(benc
         bench.run_through("2" * 32)
 
 
-@pytest.mark.parametrize("gone", ["a", "abc"])
-def test_rounds_are_not_spent_while_the_sites_with_labels_are_away(bench, gone):
+@pytest.mark.parametrize(("gone", "after"), [("a", 1), ("a", 2), ("abc", 2)])
+def test_rounds_are_not_spent_while_the_sites_with_labels_are_away(bench, gone, after):
     for name in "de":
         traffic_table().drop("label").write_csv(bench.folder / f"{name}.csv")
     bench.start(SITES)
     bench.plan()
-    bench.advance(until=2)
+    bench.advance(until=after)
     bench.stop(gone)
     with pytest.raises(WaitedError, match=r"a \(away\)"):
         bench.advance()
     bench.start(gone)
     assert {record.contributors for record in bench.advance() if record.step == "train"} == {tuple(SITES)}
+
+
+def test_a_fleet_with_labels_at_too_few_sites_says_so(bench, caplog):
+    for name in "cde":
+        traffic_table().drop("label").write_csv(bench.folder / f"{name}.csv")
+    bench.start(SITES)
+    assert bench.run_through() == []
+    assert "a adds nothing to step 2: too few other sites do" in caplog.text
+    with pytest.raises(FedidsError, match="--min-sites"):
+        model_of(bench.setup, bench.checkpoint.state)
 
 
 def test_a_step_to_which_nobody_has_anything_to_add_does_not_wait_for_the_absent(bench):

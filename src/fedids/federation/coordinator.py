@@ -100,7 +100,7 @@ class Coordinator:
         number = len(snapshot.records)
         step = self._schedule.steps[number]
         self._bytes.clear()
-        outcome = self._collect(step, snapshot)
+        outcome = self._collect(step, snapshot, has_own=own is not None)
         record = Record(step.name, outcome.contributors, outcome.left_out, self._bytes["to"], self._bytes["from"])
         if self._schedule.privacy == "paillier":
             sealed = np.frombuffer(outcome.sealed or b"", np.uint8)
@@ -113,7 +113,7 @@ class Coordinator:
         replies = self._call(FINISH, {name: task for name, task in self._tasks(snapshot).items() if name in sites})
         return sorted(name for name, reply in replies.items() if reply == DONE)
 
-    def _collect(self, step: Step, snapshot: Snapshot) -> Outcome:
+    def _collect(self, step: Step, snapshot: Snapshot, *, has_own: bool) -> Outcome:
         """Ask until there is a total, or until it is clear that the step must go without one."""
         number = len(snapshot.records)
         while True:
@@ -125,7 +125,7 @@ class Coordinator:
             outcome = self._collector.collect(lambda requests: self._call(SUM, requests), number, step.layout(), tasks)
             self._note(outcome, step, number)
             all_answered = not away and set(outcome.left_out.values()) <= _ABSTAINING
-            if outcome.contributors or all_answered or self._may_skip(step, snapshot, outcome, tasks):
+            if outcome.contributors or all_answered or self._may_skip(step, snapshot, outcome, tasks, has_own=has_own):
                 return outcome
             absent = _absences(outcome.left_out)
             self._check_willing(snapshot, absent, more_may_come=bool(away))
@@ -140,7 +140,9 @@ class Coordinator:
             else:
                 self._wait(f"Too few sites have anything to add to the {step.name} step.")
 
-    def _may_skip(self, step: Step, snapshot: Snapshot, outcome: Outcome, asked: Collection[str]) -> bool:
+    def _may_skip(
+        self, step: Step, snapshot: Snapshot, outcome: Outcome, asked: Collection[str], *, has_own: bool
+    ) -> bool:
         """Whether a step that got no total is given up, although some sites were absent from it."""
         codes = Counter(outcome.left_out.get(name) for name in asked)
         offering = codes[None] + codes[_REOPENED]
@@ -148,6 +150,9 @@ class Coordinator:
             return step.expendable and offering + codes[Abstain.NOT_FINITE] >= self._minimum
         # Nobody here has anything to add. That is the nature of the step, unless those who had have gone.
         was_taken = any(record.contributors for record in snapshot.records if record.step == step.name)
+        if step.expendable and snapshot.records and self._schedule.privacy == "masked" and not has_own:
+            # Masked sums do not say who had anything, so any site that the run began with may be the one it lacks.
+            was_taken |= any(outcome.left_out.get(name) not in _ABSTAINING for name in snapshot.records[0].contributors)
         return not was_taken and sum(codes[code] for code in _ABSTAINING) >= self._minimum
 
     def _check_willing(self, snapshot: Snapshot, absent: Mapping[str, str], *, more_may_come: bool) -> None:
