@@ -1,18 +1,20 @@
 """The sums from which an encoder is fitted, so that no site has to show a row, a minimum or a maximum."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedids.features.encoder import Encoder, FeatureSettings, feature_names, side_by_side, signed_log
-from fedids.features.quantiles import CELLS, histograms, log_moments
+from fedids.features.quantiles import CELLS, histograms, log_moments, pooled
 from fedids.features.rows import Rows
 from fedids.features.sets import feature_set
 from fedids.privacy.disclosure import rounded_moments
 from fedids.privacy.layout import Arrays, Layout, counts, row_sums
 from fedids.tables.schema import Schema
+
+Histograms = Literal["pooled", "exact"]
 
 _LARGEST_LOG = 89.0
 _SMALLEST_SPREAD = 0.01
@@ -27,12 +29,18 @@ _LEVELS = np.concatenate([-_MAGNITUDES[::-1], [0], _MAGNITUDES])
 class Profile:
     """What to sum for a schema and its feature settings, and the encoder that the total implies.
 
-    Sums that leave a site are rounded, and rest on `min_rows` rows or more.
+    Sums that leave a site are rounded, and rest on `min_rows` rows or more. So does each count of the fine `histograms`,
+    from which quantiles come, unless they are to be exact.
     """
 
     schema: Schema
     settings: FeatureSettings
     min_rows: int = 1
+    histograms: Histograms | None = None
+
+    @property
+    def gives_quantiles(self) -> bool:
+        return bool(self.histograms) or self.settings.scaling == "log-histogram"
 
     def layout(self) -> Layout:
         numbers, classes = len(self.schema.numbers), len(self.schema.classes)
@@ -40,8 +48,10 @@ class Profile:
         if self.settings.scaling == "log-standard":
             layout["logs"] = row_sums(numbers, each=_LARGEST_LOG)
             layout["log_squares"] = row_sums(numbers, each=_LARGEST_LOG**2)
-        else:
-            layout["histograms"] = counts(numbers, len(_LEVELS) if self.settings.scaling == "min-max" else CELLS)
+        if self.settings.scaling == "min-max":
+            layout["histograms"] = counts(numbers, len(_LEVELS))
+        elif self.gives_quantiles:
+            layout["histograms"] = counts(numbers, CELLS)
         if self.settings.min_correlation:
             width = len(feature_names(self.schema, self.settings))
             layout["class_sums"] = row_sums(classes, width, each=_LARGEST_LOG)
@@ -59,10 +69,11 @@ class Profile:
         }
         if self.settings.scaling == "log-standard":
             sums |= zip(("present", "logs", "log_squares"), self._moments(logs), strict=True)
-        elif self.settings.scaling == "log-histogram":
-            sums["histograms"] = histograms(rows.numbers)
-        else:
+        if self.settings.scaling == "min-max":
             sums["histograms"] = np.array([_histogram(column) for column in rows.numbers.T]).reshape(-1, len(_LEVELS))
+        elif self.gives_quantiles:
+            cells = histograms(rows.numbers)
+            sums["histograms"] = cells if self.histograms == "exact" else pooled(cells, self.min_rows)
         if self.settings.min_correlation:
             features = side_by_side(np.nan_to_num(logs), rows.codes, self.schema, self.settings)
             by_class = np.array([self._moments(features[rows.labels == label]) for label in range(classes)])

@@ -16,6 +16,7 @@ _EDGES = np.concatenate([-_OCTAVES[::-1], np.outer(_OCTAVES[:-1], 1 + np.arange(
 _LOG_EDGES = signed_log(_EDGES.astype(np.float32)).astype(np.float64)
 CELLS = len(_EDGES) - 1
 PARTS = 240
+_POOLS = 1, 2, 4, 8, 16, 32, 64
 
 # A float32's first 12 bits decide its cell, which is looked up many times faster than it is searched for.
 _LATER_BITS = 20
@@ -30,6 +31,22 @@ def histograms(numbers: NDArray[np.float32]) -> NDArray[np.float64]:
         leading = np.bincount(values >> _LATER_BITS, minlength=len(_CELL_OF))
         column += np.bincount(_CELL_OF, leading)[:CELLS]
     return counts
+
+
+def pooled(counts: NDArray[np.float64], min_rows: int) -> NDArray[np.float64]:
+    """The histograms with no count under `min_rows`, so that none shows where one row's value lies.
+
+    Cells with fewer are pooled in twos, then fours and so on, and a pool that has enough is counted at its middle.
+    Values that fill no pool are left out.
+    """
+    rest = np.pad(counts, [(0, 0), (0, -CELLS % _POOLS[-1])])
+    kept = np.zeros_like(rest)
+    for cells in _POOLS:
+        pools = rest.reshape(len(rest), rest.shape[1] // cells, cells)
+        sums = pools.sum(axis=2)
+        kept[:, cells // 2 :: cells] += sums * (sums >= min_rows)
+        pools[sums >= min_rows] = 0
+    return kept[:, :CELLS]
 
 
 def log_moments(counts: NDArray[Any]) -> dict[str, NDArray[np.float64]]:

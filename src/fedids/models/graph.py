@@ -19,11 +19,22 @@ class Graph:
         self._constants: list[onnx.TensorProto] = []
 
     def add(self, operator: str, *constants: Any, **attributes: Any) -> None:
+        """A string among the `constants` names a value of the graph."""
         inputs = [self._nodes[-1].output[0] if self._nodes else "features"]
         for constant in constants:
+            if isinstance(constant, str):
+                inputs.append(constant)
+                continue
             inputs.append(f"constant_{len(self._constants)}")
             self._constants.append(numpy_helper.from_array(np.asarray(constant), inputs[-1]))
         self._nodes.append(helper.make_node(operator, inputs, [f"value_{len(self._nodes)}"], **attributes))
+
+    def add_chain(self, chain: onnx.ModelProto) -> None:
+        """Go on with the nodes of another graph's `model`."""
+        constants = {constant.name: numpy_helper.to_array(constant) for constant in chain.graph.initializer}
+        for node in chain.graph.node:
+            attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+            self.add(node.op_type, *(constants[name] for name in node.input[1:]), **attributes)
 
     def model(self, width: int, classes: int, name: str = "network") -> onnx.ModelProto:
         self._nodes[-1].output[0] = "logits"

@@ -1,5 +1,6 @@
 """Neural networks as a family of classifiers, trained by federated averaging."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -10,10 +11,12 @@ import numpy as np
 from fedids.data.site_data import SiteData, derive_seed
 from fedids.errors import FedidsError, needs_extra
 from fedids.features.encoder import FeatureSettings, feature_names
+from fedids.features.profile import Histograms
 from fedids.federation.step import Array, State
-from fedids.models.family import Family, taught_rows
-from fedids.models.neural.learner import Floats, Learner, NetworkFactory
+from fedids.models.family import Family, Quantiles, taught_rows
+from fedids.models.neural.learner import Floats, Learner, NetworkFactory, Weights
 from fedids.models.neural.mlp import MlpLearner
+from fedids.models.neural.ramps import Ramps
 from fedids.models.neural.rounds import AveragingRound, CoordinatorRound, Network
 from fedids.models.neural.settings import Averaging, NetworkSettings, Training
 from fedids.models.unlabelled import Presumed
@@ -21,6 +24,8 @@ from fedids.tables.schema import Schema
 
 if TYPE_CHECKING:
     import onnx
+
+_EXPANDED_ROWS = 512
 
 
 @dataclass
@@ -48,6 +53,11 @@ class NeuralFamily(Family):
     def weight_sizes(self) -> dict[str, int]:
         return {name: len(array) for name, array in self.learner.initial_weights(0).items()}
 
+    def histograms(self) -> Histograms | None:
+        """The plan alone decides what is summed, so a user's own network changes nothing here."""
+        has_ramps = self.network.ramps and self.network.kind == "mlp" and self.features.scaling != "min-max"
+        return "pooled" if has_ramps and self.schema.numbers and self.schema.label is not None else None
+
     def demands(self) -> dict[str, int]:
         """The last two are estimates that err on the high side."""
         training, sizes, (width, classes) = self.training, self.network.sizes, self._shape
@@ -71,6 +81,8 @@ class NeuralFamily(Family):
         return self.learner
 
     def start(self, state: State) -> State:
+        if self._ramp_count:
+            state = state.updated(Ramps.between(state[Quantiles].quantiles, self._ramp_count))
         return state.updated(Network(**self.learner.initial_weights(derive_seed(self.seed, "weights"))))
 
     def rounds(self, coordinator_data: SiteData | None) -> list[AveragingRound]:
@@ -79,10 +91,14 @@ class NeuralFamily(Family):
         return [AveragingRound(self, number) for number in range(self.round_count)]
 
     def sent(self, state: State) -> State:
-        return state.only(Network, Presumed)
+        return state.only(Network, Ramps, Presumed)
+
+    def inputs(self, state: State, features: Floats) -> Floats:
+        """What the network's first layer takes. It can be several times as wide, so give a few rows at a time."""
+        return state[Ramps].expand(features) if self._ramp_count else features
 
     def logits(self, state: State, features: Floats) -> Floats:
-        return self.learner.logits(vars(state[Network]), features)
+        return self._apply(self.learner.logits, state, features)
 
     def offsets(self, state: State) -> Array:
         """They take back some of the favour that sampling showed to rare classes."""
@@ -90,16 +106,37 @@ class NeuralFamily(Family):
         return np.asarray(favour * np.log(np.maximum(taught_rows(state, self.schema), 1)))
 
     def embed(self, state: State, features: Floats) -> Floats:
-        return self.learner.embed(vars(state[Network]), features)
+        return self._apply(self.learner.embed, state, features)
 
     def to_onnx(self, state: State) -> "onnx.ModelProto":
         if not np.isfinite(state[Network].parameters).all():
             raise FedidsError("Training diverged, so there is no model. Lower the recipe's rate.")
-        return self.learner.to_onnx(vars(state[Network]))
+        network = self.learner.to_onnx(vars(state[Network]))
+        if not self._ramp_count:
+            return network
+        graph = state[Ramps].to_graph()
+        graph.add_chain(network)
+        return graph.model(self._width, len(self.schema.classes))
+
+    def _apply(self, method: Callable[[Weights, Floats], Floats], state: State, features: Floats) -> Floats:
+        weights = vars(state[Network])
+        if not self._ramp_count:
+            return method(weights, features)
+        blocks = np.split(features, range(_EXPANDED_ROWS, len(features), _EXPANDED_ROWS))
+        return np.concatenate([method(weights, self.inputs(state, block)) for block in blocks])
+
+    @property
+    def _ramp_count(self) -> int:
+        return self.network.ramps if self.histograms() and not self.own_network else 0
+
+    @property
+    def _width(self) -> int:
+        return len(feature_names(self.schema, self.features))
 
     @property
     def _shape(self) -> tuple[int, int]:
-        return len(feature_names(self.schema, self.features)), len(self.schema.classes)
+        """The network's inputs and outputs."""
+        return self._width + self._ramp_count * len(self.schema.numbers), len(self.schema.classes)
 
 
 def make_learner(

@@ -28,6 +28,7 @@ class LocalTraining:
     """`row_weights` are the rows' relative chances of being drawn when `training.steps` is set.
 
     An epoch drops a last batch of fewer than `min_rows`, whose few rows would count for as much as a whole batch.
+    `inputs` makes the network's inputs from the features of the rows that were drawn.
     """
 
     training: Training
@@ -35,6 +36,7 @@ class LocalTraining:
     rate_scale: float = 1.0
     row_weights: NDArray[Any] | None = None
     min_rows: int = 1
+    inputs: Callable[[Floats], Floats] = np.asarray
 
     def blocks(self, rows: int, random: np.random.Generator) -> Iterator[NDArray[np.int64]]:
         """Row numbers, a whole number of batches at a time; only an epoch ends on less."""

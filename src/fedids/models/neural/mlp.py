@@ -49,7 +49,8 @@ class MlpLearner:
             for rows in local.blocks(len(features), random):
                 truth, logits = labels[rows], np.empty((len(rows), self._classes), np.float32)
                 for batch in local.batches(len(rows)):
-                    *inputs, logits[batch] = self._forward(layers, features.take(rows[batch], axis=0), random)
+                    drawn = local.inputs(features.take(rows[batch], axis=0))
+                    *inputs, logits[batch] = self._forward(layers, drawn, random)
                     self._backward(layers, gradients, inputs, logits[batch], truth[batch])
                     optimizer.step()
                 loss, right = loss_and_correct(logits, truth)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -103,7 +103,8 @@ class AveragingRound(Round):
     def _train(self, state: State, site: SiteData, training: Training, seed: int) -> tuple[Network, Array]:
         features, labels = self._features(state, site, "training"), site.training.labels
         features, labels, weights = examples(self.family, state, features, labels, training, seed)
-        local = LocalTraining(training, seed, self._rate_scale(), weights, self.family.min_rows)
+        inputs = partial(self.family.inputs, state)
+        local = LocalTraining(training, seed, self._rate_scale(), weights, self.family.min_rows, inputs)
         trained = self.family.learner.train(vars(state[Network]), features, labels, local)
         return Network(**trained.weights), tally(trained.seen, trained.loss_sum, trained.correct)
 

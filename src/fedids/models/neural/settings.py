@@ -24,11 +24,13 @@ class NetworkSettings(RecipeTable):
 
     `hidden` lists the layers' sizes from the input on; empty means the kind's usual sizes. The last is always a dense
     layer. `dropout` acts between the hidden layers of an MLP, and after the dense layer of the other kinds.
+    An MLP sees each number through so many `ramps` too.
     """
 
     kind: Literal["mlp", "light-cnn", "cnn-lstm", "cnn", "lstm", "gru"] = "mlp"
     hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field(default=(), max_length=8)
     dropout: float = Field(default=0.0, ge=0, lt=1)
+    ramps: int = Field(default=0, ge=0, le=60)
 
     @property
     def sizes(self) -> tuple[int, ...]:

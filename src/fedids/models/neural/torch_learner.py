@@ -71,7 +71,8 @@ class TorchLearner:
                 no_proximal = training.model_copy(update={"proximal": 0.0})
                 optimizers.append(Optimizer(*flatten_parameters(head, self._device), no_proximal, local.rate_scale))
             for rows in local.blocks(len(features), np.random.default_rng(local.seed)):
-                block = torch.as_tensor(features.take(rows, axis=0), dtype=torch.float32, device=self._device)
+                drawn = local.inputs(features.take(rows, axis=0))
+                block = torch.as_tensor(drawn, dtype=torch.float32, device=self._device)
                 if training.needs_labels:
                     loss, right = self._train_with_labels(block, labels[rows], local, optimizers[0])
                 else:

@@ -22,7 +22,8 @@ class ProfileStep(Step):
 
     @property
     def profile(self) -> Profile:
-        return Profile(self.setup.schema, self.setup.recipe.features, self.setup.recipe.min_rows)
+        recipe = self.setup.recipe
+        return Profile(self.setup.schema, recipe.features, recipe.min_rows, self.setup.family.histograms())
 
     def layout(self) -> Layout:
         return {**self.profile.layout(), **self.setup.label_check.layout(), "parties": counts(1)}
@@ -42,7 +43,7 @@ class ProfileStep(Step):
             scale=encoder.scale,
         )
         state = state.updated(found, *filter(None, [self.setup.label_check.presumed(total)]))
-        if encoder.settings.scaling == "log-histogram":
+        if self.profile.gives_quantiles:
             quantiles = encoded_quantiles(total["histograms"], encoder, self.setup.recipe.min_rows)
             state = state.updated(Quantiles(quantiles))
         return self.setup.family.start(state) if found.has_labels else state
