@@ -1,7 +1,7 @@
 """The sums from which an encoder is fitted, so that no site has to show a row, a minimum or a maximum."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +13,6 @@ from fedids.features.sets import feature_set
 from fedids.privacy.disclosure import rounded_moments
 from fedids.privacy.layout import Arrays, Layout, counts, row_sums
 from fedids.tables.schema import Schema
-
-Histograms = Literal["pooled", "exact"]
 
 _LARGEST_LOG = 89.0
 _SMALLEST_SPREAD = 0.01
@@ -29,18 +27,19 @@ _LEVELS = np.concatenate([-_MAGNITUDES[::-1], [0], _MAGNITUDES])
 class Profile:
     """What to sum for a schema and its feature settings, and the encoder that the total implies.
 
-    Sums that leave a site are rounded, and rest on `min_rows` rows or more. So does each count of the fine `histograms`,
+    Sums that leave a site are rounded, and rest on `min_rows` rows or more. So does each count of the fine histograms,
     from which quantiles come, unless they are to be exact.
     """
 
     schema: Schema
     settings: FeatureSettings
     min_rows: int = 1
-    histograms: Histograms | None = None
+    needs_quantiles: bool = False
+    exact_histograms: bool = False
 
     @property
     def gives_quantiles(self) -> bool:
-        return bool(self.histograms) or self.settings.scaling == "log-histogram"
+        return self.needs_quantiles or self.settings.scaling == "log-histogram"
 
     def layout(self) -> Layout:
         numbers, classes = len(self.schema.numbers), len(self.schema.classes)
@@ -73,7 +72,7 @@ class Profile:
             sums["histograms"] = np.array([_histogram(column) for column in rows.numbers.T]).reshape(-1, len(_LEVELS))
         elif self.gives_quantiles:
             cells = histograms(rows.numbers)
-            sums["histograms"] = cells if self.histograms == "exact" else pooled(cells, self.min_rows)
+            sums["histograms"] = cells if self.exact_histograms else pooled(cells, self.min_rows)
         if self.settings.min_correlation:
             features = side_by_side(np.nan_to_num(logs), rows.codes, self.schema, self.settings)
             by_class = np.array([self._moments(features[rows.labels == label]) for label in range(classes)])

@@ -102,6 +102,10 @@ class Family(Classifier, Protocol):
     def demands(self) -> dict[str, int]:
         """The work that a run asks of a site, under the names of the site's limits."""
 
+    def needs_quantiles(self) -> bool:
+        """Whether `start` must find `Quantiles` in the state, even under a scaling that does not give them."""
+        return False
+
     def prepare(self) -> object:
         """Do the slow imports. Fails if this machine cannot train the family."""
 

@@ -119,9 +119,10 @@ class Recipe(RecipeTable):
 
     def later_settings(self) -> dict[str, Any]:
         """The settings that came after format 1 and have the values that an older stored recipe gets."""
-        later = (name for name in type(self).model_fields if name not in _FORMAT_1[""].split())
-        own = {name: value for name in later if isinstance(value := getattr(self, name), str | int | float)}
-        return {name: value for name, value in own.items() if value == type(self).model_fields[name].default}
+        first = {table + name for table, names in _FORMAT_1.items() for name in names.split()}
+        own, defaults = self.settings(), self.model_construct().settings()
+        later = {key: value for key, value in defaults.items() if key not in first and value is not None}
+        return {key: value for key, value in later.items() if own[key] == value}
 
     def to_toml(self) -> str:
         return tomli_w.dumps(self.model_dump(exclude_none=True))

@@ -11,7 +11,6 @@ import numpy as np
 from fedids.data.site_data import SiteData, derive_seed
 from fedids.errors import FedidsError, needs_extra
 from fedids.features.encoder import FeatureSettings, feature_names
-from fedids.features.profile import Histograms
 from fedids.federation.step import Array, State
 from fedids.models.family import Family, Quantiles, taught_rows
 from fedids.models.neural.learner import Floats, Learner, NetworkFactory, Weights
@@ -53,10 +52,10 @@ class NeuralFamily(Family):
     def weight_sizes(self) -> dict[str, int]:
         return {name: len(array) for name, array in self.learner.initial_weights(0).items()}
 
-    def histograms(self) -> Histograms | None:
+    def needs_quantiles(self) -> bool:
         """The plan alone decides what is summed, so a user's own network changes nothing here."""
         has_ramps = self.network.ramps and self.network.kind == "mlp" and self.features.scaling != "min-max"
-        return "pooled" if has_ramps and self.schema.numbers and self.schema.label is not None else None
+        return bool(has_ramps and self.schema.numbers and self.schema.label is not None)
 
     def demands(self) -> dict[str, int]:
         """The last two are estimates that err on the high side."""
@@ -127,7 +126,7 @@ class NeuralFamily(Family):
 
     @property
     def _ramp_count(self) -> int:
-        return self.network.ramps if self.histograms() and not self.own_network else 0
+        return self.network.ramps if self.needs_quantiles() and not self.own_network else 0
 
     @property
     def _width(self) -> int:

@@ -57,4 +57,4 @@ class Ramps:
     @property
     def _slopes(self) -> Floats:
         widths = self.knots[1:] - self.knots[:-1]
-        return (widths > 0) / np.maximum(widths, np.float32(_LEAST_WIDTH))
+        return np.asarray((widths > 0) / np.maximum(widths, np.float32(_LEAST_WIDTH)))

@@ -22,8 +22,8 @@ class ProfileStep(Step):
 
     @property
     def profile(self) -> Profile:
-        recipe = self.setup.recipe
-        return Profile(self.setup.schema, recipe.features, recipe.min_rows, self.setup.family.histograms())
+        recipe, needs_quantiles = self.setup.recipe, self.setup.family.needs_quantiles()
+        return Profile(self.setup.schema, recipe.features, recipe.min_rows, needs_quantiles, bool(recipe.trees))
 
     def layout(self) -> Layout:
         return {**self.profile.layout(), **self.setup.label_check.layout(), "parties": counts(1)}
