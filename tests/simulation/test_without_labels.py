@@ -63,7 +63,8 @@ def test_a_blind_coordinator_goes_on_asking_if_the_one_site_with_labels_missed_a
 
     monkeypatch.setattr(LocalFleet, "call", patchy_call)
     sites = {"lab": traffic_table(), "plant": NORMAL}
-    run = quick_train(sites, tmp_path, privacy="paillier", progress=lambda what, *_: done.append(what))
+    options = {"privacy": "paillier", "progress": lambda what, *_: done.append(what)}
+    run = quick_train(sites, tmp_path, {"unlabelled": "mixed"}, **options)
     rounds = [record.contributors for record in checkpoint_of(run).history.records if record.step == "train"]
     assert rounds == [(), *[("lab",)] * 3]
 
