@@ -32,7 +32,7 @@ LEAD_S, LONGEST_S = 120, 4 * 3600
 IS_CONTROL = pl.col("label").str.contains("C&C")
 ATTACKS = {
     "nmap SYN scan": ("pcap-attack/nmap-tcp_syn_scan.pcap", pl.col("src_ip") == "192.168.1.10"),
-    "SSH guessing": ("pcap-attack/ssh-bruteforce.pcap", pl.col("dst_port") == 22),
+    "SSH guessing": ("pcap-attack/ssh-bruteforce.pcap", pl.col("src_ip") == "147.32.80.40"),
     "Mirai's control channel": ("iot23/34-1-mirai.conn.log.labeled.gz", IS_CONTROL),
     "Hakai's control channel": ("iot23/8-1-hakai.pipe.csv.gz", IS_CONTROL),
     "HTTP beacon": ("sites/office/attack/beacon.conn.log.gz", pl.col("dst_ip") == "68.183.138.51"),
@@ -94,18 +94,18 @@ def met(run, site, attack, *, record=False):
 
 
 def after_confirming(attack):
-    """The next run, and how many incidents were confirmed for it."""
+    """The next run, and how many flows the confirmed incidents gave it as labels."""
     first = shutil.copytree(trained(), Path(SCRATCH.name, "first"), dirs_exist_ok=True)
     incidents = {alert.id for alert in met(first, CONFIRMING, attack, record=True)[0]}
     for incident in incidents:
         fedids.mark(first / "sites" / f"{CONFIRMING}.db", incident, "attack", as_class=CLASS)
     shutil.rmtree(out := Path(SCRATCH.name, "next"), ignore_errors=True)
-    return fedids.train(LEARN, out, memory=first, workers=1).path, len(incidents)
+    run = fedids.train(LEARN, out, memory=first, workers=1)
+    return run.path, run.metrics["training"]["class_rows"].get(CLASS, 0)
 
 
-@cache
-def noise(run, _attack=None):
-    """False incidents and flagged flows in all the other sites' normal traffic."""
+def noise(run):
+    """False incidents in all the other sites' normal traffic, and the share of flows flagged at the noisiest."""
     found = [watched(run, site, normal(site)) for site in OTHERS]
     incidents = sum(alert.status == "open" for alerts, _ in found for alert in alerts)
     shares = [(flows["verdict"] == "attack").mean() for _, flows in found]
@@ -115,24 +115,24 @@ def noise(run, _attack=None):
 def row(name):
     path, is_attack = ATTACKS[name]
     flows = fedids.read(SITES.parent / path).filter(is_attack).sort("start")
-    run, confirmed = after_confirming(flows[: flows.height // 2])
+    run, labels = after_confirming(flows[: flows.height // 2])
     before, after = ([met(own, site, flows[flows.height // 2 :]) for site in OTHERS] for own in (trained(), run))
     old, new = (fedids.Detector.load(own).model for own in (trained(), run))
     both = [(was, now) for (_, was, _), (_, now, _) in zip(before, after, strict=True) if None not in (was, now)]
     return [
         name,
-        confirmed,
+        labels,
         *(sum(bool(alerts) for alerts, _, _ in sites) for sites in (before, after)),
         *([f"{median(delays):,.0f}" for delays in zip(*both, strict=True)] or ["", ""]),
         sum(any(CLASS in alert.classes for alert in alerts) for alerts, _, _ in after),
         *(f"{sum(share for _, _, share in sites) / len(sites):.0%}" for sites in (before, after)),
-        *noise(run, name),
+        *noise(run),
         sum(bool(objections(old, new, learned(site), run / "sites" / f"{site}.db")) for site in LEARN),
     ]
 
 
 if __name__ == "__main__":
     logging.getLogger("fedids").setLevel(logging.ERROR)
-    header = ["Attack", "Confirmed", "Caught before", "After", "Seconds before", "After", "Named", "Flagged before"]
+    header = ["Attack", "Labels", "Caught before", "After", "Seconds before", "After", "Named", "Flagged before"]
     show([*header, "After", "False incidents", "Noisiest site", "Held back"], map(row, ATTACKS))
     print("Before: {} false incidents, and {} of normal flows flagged at the noisiest site.".format(*noise(trained())))
