@@ -98,7 +98,7 @@ def race(count):
     network, theirs_s = min(tries, key=lambda result: result[1])
     ours_s = min(ours_s, timed(with_fedids)[1])
 
-    test = Rows.from_frame(partition.test[0], partition.schema)
+    test = Rows.from_frame(partition.test.collect(), partition.schema)
     features = encoder.encode(test)
     logits = (
         setup.family.logits(finished.state, features),

@@ -63,15 +63,16 @@ def train(
         from fedids.deploy.adoption import model_for_run
         from fedids.report.run import report_local_run
         from fedids.simulation.run import Simulation
+        from fedids.storage.scratch import Scratch
         from fedids.training.folder import RunFolder
         from fedids.training.site_files import RunSites
 
     folder, given = RunFolder(Path(out)), RunOptions(**options)
-    with sole_writer(folder.path):
+    with sole_writer(folder.path), Scratch(folder.path) as scratch:
         recipe, stored = folder.open(recipe, given, resume=resume)
         site_files = RunSites.open(folder.path, memory)
         sources = Sources.of(data, given, stored.history.plan.schema if stored else None)
-        sources = replace(sources, keeps_traffic=True, site_files=site_files.files)
+        sources = replace(sources, keeps_traffic=True, site_files=site_files.files, scratch=scratch)
         simulation = replace(Simulation.load(sources, recipe, given, progress), network=network)
         simulation.first_checkpoint(folder, stored)  # refuses other data, before a site file learns it
         habits = site_files.learn(simulation.partition.traffic, simulation.partition.schema, given.exclude)

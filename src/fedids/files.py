@@ -4,7 +4,7 @@ import os
 import secrets
 import sys
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,13 @@ from fedids.errors import FedidsError
 File = str | os.PathLike[str]
 
 
-def write_atomically(path: Path, content: bytes, *, secret: bool = False) -> None:
+def write_atomically(path: Path, content: bytes | Iterable[bytes], *, secret: bool = False) -> None:
     """Replace `path` in one step. A secret is readable by its owner alone from its first byte."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if secret else 0o666)) as file:
-            file.write(content)
+            file.writelines([content] if isinstance(content, bytes) else content)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
@@ -33,22 +33,14 @@ def sole_writer(folder: Path) -> Iterator[None]:
     """Hold an output folder, or fail at once if another run does. The lock ends with the process, however that ends."""
     if folder.is_file():
         raise FedidsError(f"{folder} is a file, and a run needs a folder. Choose another --out.")
-    if sys.platform == "win32":  # where a folder cannot be locked
-        yield
-        return
-    import fcntl
-
     is_new = not folder.exists()
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        handle = os.open(folder, os.O_RDONLY)
+        handle = lock_folder(folder)
+    except BlockingIOError:
+        raise FedidsError(f"Another run is writing to {folder}. Wait for it to end, or choose another --out.") from None
     except OSError as error:
         raise FedidsError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from error
-    try:
-        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(handle)
-        raise FedidsError(f"Another run is writing to {folder}. Wait for it to end, or choose another --out.") from None
     try:
         yield
     finally:
@@ -56,6 +48,21 @@ def sole_writer(folder: Path) -> Iterator[None]:
             with suppress(OSError):
                 folder.rmdir()  # only if the run wrote nothing
         os.close(handle)
+
+
+def lock_folder(folder: Path) -> int:
+    """A handle that holds the folder until it is closed. Raises BlockingIOError if another does."""
+    if sys.platform == "win32":  # where a folder cannot be locked
+        return os.open(os.devnull, os.O_RDONLY)
+    import fcntl
+
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        os.close(handle)
+        raise
+    return handle
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 
 from fedids.data.splits import hold_out, split_rows
 from fedids.errors import FedidsError
+from fedids.storage.frames import Frames
 
 LABELS = np.repeat([0, 1, 2, 3, -1], [1000, 500, 2, 1, 50])
-FRAME = pl.DataFrame({"Plant": ["Oslo", "oslo", None, "Lima"], "line": [2.0, 1.0, 2.0, 1.0]})
+FRAME = Frames.of(pl.DataFrame({"Plant": ["Oslo", "oslo", None, "Lima"], "line": [2.0, 1.0, 2.0, 1.0]}))
 
 
 def test_each_class_gives_its_share_and_a_lone_row_stays():

@@ -18,6 +18,8 @@ from fedids.deploy.kit import Kit
 from fedids.deploy.training import _order
 from fedids.features.sets import FLOW_FEATURES
 from fedids.options import RunOptions
+from fedids.storage.frames import Frames
+from fedids.storage.scratch import Scratch
 from fedids.tables.schema import Column
 
 LOG = Path(__file__).parents[1] / "stored/inputs/assembly.conn.log.gz"
@@ -84,7 +86,7 @@ def test_a_schema_may_not_ask_about_one_address_or_time_in_a_column_of_other_thi
 
 def test_a_measurement_is_no_label():
     with pytest.raises(FedidsError, match="too varied"):
-        check_cells(changed(SCHEMA, label="bytes"), traffic_table(), "a.csv")
+        check_cells(changed(SCHEMA, label="bytes"), Table("a.csv", Frames.of(traffic_table())))
 
 
 def test_the_admin_is_told_before_a_run_starts(bench):
@@ -95,10 +97,12 @@ def test_the_admin_is_told_before_a_run_starts(bench):
 
 @pytest.mark.parametrize("name", KNOWN)
 def test_known_sets_pass(real_data, name):
-    frame = Table.read(max((real_data / name).iterdir(), key=lambda file: file.stat().st_size), FLOW_FEATURES).frame
+    frame = Table.read(
+        max((real_data / name).iterdir(), key=lambda file: file.stat().st_size), FLOW_FEATURES, Scratch()
+    ).sample
     for schema in pinned_schemas(name):
         check_schema(schema)
-        check_cells(schema, frame.sample(fraction=0.3, seed=0), name)
+        check_cells(schema, Table(name, Frames.of(frame.sample(fraction=0.3, seed=0))))
 
 
 def test_a_pinned_schema_admits_no_other(bench, caplog):

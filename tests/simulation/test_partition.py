@@ -15,6 +15,7 @@ from fedids.data.agreement import agree_schema
 from fedids.data.known import KNOWN
 from fedids.data.sources import Sources, Table
 from fedids.simulation.partition import load_partition
+from fedids.storage.frames import Frames
 from fedids.traffic.flows import FLOW_COLUMNS
 
 TABLE = traffic_table(300)
@@ -52,7 +53,7 @@ def test_one_sites_0_is_not_taken_for_an_attack_beside_anothers_benign():
 
 @pytest.mark.parametrize(("labels", "attack"), [([False, True], "1"), (["Normal", "scan"], "scan")])
 def test_flows_labelled_in_a_frame_know_their_benign_rows(labels, attack):
-    flows = Table("", pl.DataFrame(dict.fromkeys(FLOW_COLUMNS, 0) | {"label": labels}))
+    flows = Table("", Frames.of(pl.DataFrame(dict.fromkeys(FLOW_COLUMNS, 0) | {"label": labels})))
     assert agree_schema(flows, "label", Sources(None))[0].classes == ("benign", attack)
 
 
@@ -69,7 +70,8 @@ def test_a_frames_columns_are_named_and_typed_as_a_files():
     frame["length"] = [timedelta(seconds=seconds) for seconds in TABLE["bytes"]]
     partition = gathered(frame)
     assert features(partition) == ["bytes", "packets", "BYTES.1", "proto", "length"]
-    assert partition.test[0]["length"].to_list() == pytest.approx(partition.test[0]["bytes"].to_list())
+    test = partition.test.collect()
+    assert test["length"].to_list() == pytest.approx(test["bytes"].to_list())
 
 
 @pytest.mark.parametrize("cell", ["?", "offline"])

@@ -17,6 +17,7 @@ from fedids.data.sources import Table
 from fedids.federation.site import Site
 from fedids.models.neural.rounds import AveragingRound
 from fedids.simulation.fleet import LocalFleet
+from fedids.storage.frames import Frames
 from fedids.training.checkpoint import Checkpoint
 
 TABLE = traffic_table()
@@ -131,8 +132,8 @@ def test_test_rows_touch_neither_the_schema_nor_the_model(tmp_path):
 
 
 def test_the_held_out_fifth_touches_nothing_either(reference, tmp_path):
-    _, held = Table("", TABLE).hold_out("label", 0.2, seed=0)
-    is_held = pl.int_range(pl.len()).is_in(held)
+    _, held = Table("", Frames.of(TABLE.with_row_index())).hold_out("label", 0.2, seed=0)
+    is_held = pl.int_range(pl.len()).is_in(held.frames.collect()["index"].to_list())
     changed = TABLE.with_columns(
         bytes=pl.when(is_held).then(1e12).otherwise("bytes"),
         proto=pl.when(is_held).then(pl.lit("sctp")).otherwise("proto"),

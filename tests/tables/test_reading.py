@@ -11,10 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedids.errors import FedidsError
+from fedids.storage.scratch import Scratch
 from fedids.tables import delimited
 from fedids.tables.conform import conform
 from fedids.tables.header import KDD_FEATURES
-from fedids.tables.reading import read_table, stream_table
+from fedids.tables.reading import read_table, store_table, stream_table
 from fedids.tables.schema import Column, Schema
 
 HEAD = "bytes,rate,proto,syn,label\n"
@@ -38,7 +39,7 @@ def stream(content):
 
 
 def read(content):
-    return pl.concat(stream_table(stream(content), "t.csv"))
+    return store_table(stream(content), "t.csv", Scratch()).collect()
 
 
 def streamed(content):

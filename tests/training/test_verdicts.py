@@ -14,6 +14,7 @@ from fedids.data.sources import Table
 from fedids.features.sets import FLOW_FEATURES
 from fedids.simulation.partition import own_data
 from fedids.site import file
+from fedids.storage.scratch import Scratch
 from fedids.training.recipe import Recipe
 
 NORMAL = plant.ordered(routine()).flows
@@ -93,11 +94,14 @@ def test_a_verdict_that_was_undone_teaches_nothing(run, detected):
 )
 def test_a_deployed_site_trains_on_its_attacks_under_the_classes_that_were_agreed(run, detected, changes, expected):
     fedids.mark(run, detected[1], "attack", as_class="guessing")
-    schema, table = FLOW_FEATURES.schema.model_copy(update=changes), Table.read(NORMAL.vstack(BAD_DAY), FLOW_FEATURES)
+    schema, table = (
+        FLOW_FEATURES.schema.model_copy(update=changes),
+        Table.read(NORMAL.vstack(BAD_DAY), FLOW_FEATURES, Scratch()),
+    )
     data = own_data("plant", table, schema, Recipe(), run / "sites/plant.db")
     labels = data.training.labels[data.training.labels >= 0]
     assert list(np.array(schema.classes)[labels]) == [expected] * ATTACK_FLOWS * bool(expected)
-    assert sum(map(len, (data.training, data.validation, data.test))) == table.frame.height - ATTACK_FLOWS * (
+    assert sum(map(len, (data.training, data.validation, data.test))) == table.frames.height - ATTACK_FLOWS * (
         not expected
     )
 

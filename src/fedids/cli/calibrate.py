@@ -33,6 +33,8 @@ def calibrate(
     from fedids.detection.model import free_path
 
     detector, file = Detector.load(model), free_path(out, overwrite=overwrite)
-    calibrated = detector.calibrate(*inputs, exclude=exclude, flagged=flagged, false_alarms=false_alarms, site=site)
+    calibrated = detector.calibrate(
+        *inputs, exclude=exclude, flagged=flagged, false_alarms=false_alarms, site=site, scratch=file.parent
+    )
     calibrated.save(file, overwrite=overwrite)
     stdout.print(printable(f"The calibrated model is in {file}."))

@@ -35,8 +35,8 @@ def enrol(
 
 
 def accept(
-    menu: Items, terms: ContractSettings, willingness: float, usable: NDArray[np.intp], capacity: float, seed: int
-) -> tuple[bytes, NDArray[np.intp]] | None:
+    menu: Items, terms: ContractSettings, willingness: float, usable: NDArray[np.int32], capacity: float, seed: int
+) -> tuple[bytes, NDArray[np.int32]] | None:
     """The answer that takes the best item of at most `capacity` rows, and those drawn for it from the `usable` ones."""
     offered = Menu(*np.array(menu).T)
     item = offered.choose(willingness, terms.effort_cost, available=capacity / terms.rows_per_unit)

@@ -13,6 +13,7 @@ from fedids.tables.conform import conform
 from fedids.tables.infer import MAX_CLASSES, find_column, find_label, infer_schema
 from fedids.tables.labels import is_benign_label
 from fedids.tables.leaks import LABEL
+from fedids.tables.samples import stack
 from fedids.tables.schema import ATTACK, BENIGN, Schema
 from fedids.text import listed
 
@@ -23,7 +24,7 @@ def choose_label(tables: Sequence[Table], sources: Sources) -> str | None:
     """The label column. Some sites may lack it: their rows are unlabelled."""
     if sources.label is not None and key(sources.label) == "none":
         return None
-    frame = stack([table.frame.head(1000) for table in tables])
+    frame = stack([table.frames.head(1000) for table in tables])
     if sources.schema is not None and not (sources.label and frame.width):
         return sources.label or Schema.load(Path(sources.schema)).label
     known = recognise(frame)
@@ -38,20 +39,20 @@ def agree_schema(training: Table, label: str | None, sources: Sources) -> tuple[
     if sources.schema is not None:
         return _given_schema(Path(sources.schema), label, benign), {}
     if training.flows:
-        return _flow_schema(sources.features.schema, training.frame, label, benign), {}
+        return _flow_schema(sources.features.schema, training.sample, label, benign), {}
     left_out: LeftOut = {}
-    if known := recognise(training.frame):
+    if known := recognise(training.sample):
         used = {key(name) for name in (*known.features, label or "")}
         reasons = {key(name): reason for name, reason in (dict.fromkeys(known.classes, LABEL) | known.left_out).items()}
-        unused = [name for name in training.frame.columns if key(name) not in used]
+        unused = [name for name in training.sample.columns if key(name) not in used]
         if not benign and (schema := _known_schema(known, training, label)):
             return schema, {name: reasons.get(key(name), f"not a feature of {known.name}") for name in unused}
         left_out = {name: reasons[key(name)] for name in unused if key(name) in reasons}
-        present = {key(name) for name in _labels(training.frame, label)}
+        present = {key(name) for name in _labels(training.sample, label)}
         benign = benign or [name for name in known.benign if key(name) in present]
-    frame = training.frame.drop(*left_out)
+    frame = training.sample.drop(*left_out)
     schema, unusable = infer_schema(
-        frame, label and find_column(frame, label, training.source), benign, training.source
+        frame, label and find_column(frame, label, training.source), benign, training.source, training.sampled_share
     )
     labels = [name for name, reason in unusable.items() if reason == LABEL]
     if labels and label is None and sources.label is None:
@@ -65,18 +66,12 @@ def agree_schema(training: Table, label: str | None, sources: Sources) -> tuple[
 
 def keep_shared(schema: Schema, tables: Sequence[Table]) -> tuple[Schema, LeftOut]:
     """An inferred schema without the columns that some site lacks. If those are half of them, the files do not fit."""
-    shared = set.intersection(*({key(name) for name in table.frame.columns} for table in tables))
+    shared = set.intersection(*({key(name) for name in table.frames.empty.columns} for table in tables))
     lacking = [column.name for column in schema.columns if key(column.name) not in shared]
     if 2 * len(lacking) >= len(schema.columns):
         return schema, {}
     columns = tuple(column for column in schema.columns if column.name not in lacking)
     return schema.model_copy(update={"columns": columns}), dict.fromkeys(lacking, "not at every site")
-
-
-def stack(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """Frames one under another, their columns matched loosely and named as in the first frame that has them."""
-    spelling = {key(name): name for frame in reversed(frames) for name in frame.columns}
-    return pl.concat([frame.rename(lambda name: spelling[key(name)]) for frame in frames], how="diagonal_relaxed")
 
 
 def _given_schema(path: Path, label: str | None, benign: Sequence[str]) -> Schema:
@@ -98,7 +93,7 @@ def _known_schema(known: KnownSet, training: Table, label: str | None) -> Schema
         return None
     schema = known.schema(label)
     labels_only = schema.model_copy(update={"columns": ()})
-    classes = set(_labels(conform(training.frame, labels_only, training.source), label))
+    classes = set(_labels(conform(training.sample, labels_only, training.source), label))
     return schema if len(classes) > 1 and classes <= set(schema.classes) else None
 
 

@@ -2,19 +2,23 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from io import BufferedReader
+from operator import methodcaller
 from pathlib import Path
 
 import polars as pl
 
 from fedids.data.folders import files_in, without_copies
+from fedids.data.recording import Recording
 from fedids.data.traffic_files import TrafficFiles, file_records, kind_of
 from fedids.errors import FedidsError
 from fedids.features.sets import FLOW_FEATURES, check_kind
+from fedids.storage.frames import Frames
+from fedids.storage.scratch import Scratch
 from fedids.streams import open_input, open_source
-from fedids.tables.cells import to_text
-from fedids.tables.reading import stream_table, typed
+from fedids.tables.column_types import with_one_type
+from fedids.tables.reading import store_table, stream_table
 from fedids.tables.schema import Schema
 from fedids.traffic.flows import FLOW_COLUMNS
 from fedids.traffic.order import EventOrder, in_batches
@@ -34,29 +38,29 @@ def read_batches(path: Path, schema: Schema | None = None) -> Iterator[pl.DataFr
 
     There is at least one batch, which may be empty. Fails if the input is not of the kind that `schema` describes.
     """
-    batches = _read(path, schema, flows_only=True)
-    return (batch.flows if isinstance(batch, Records) else batch for batch in batches)
+    parts = _read(path, schema, Scratch(), flows_only=True)
+    return (batch for part in parts for batch in ([part.flows] if isinstance(part, Records) else part))
 
 
 def read_records(path: Path) -> Iterator[Records]:
     """The same for traffic alone, with the commands, claims, names and tunnels beside its flows."""
-    batches = _read(path, FLOW_FEATURES.schema, flows_only=False)
+    batches = _read(path, FLOW_FEATURES.schema, Scratch(), flows_only=False)
     return (batch for batch in batches if isinstance(batch, Records))
 
 
-def _read(path: Path, schema: Schema | None, *, flows_only: bool) -> Iterator[Records | pl.DataFrame]:
+def _read(path: Path, schema: Schema | None, scratch: Scratch, *, flows_only: bool) -> Iterator[Records | Frames]:
     if path.is_dir():
-        yield from _folder(path, schema, flows_only=flows_only)
+        yield from _folder(path, schema, scratch, flows_only=flows_only)
         return
     with open_input(path) as stream:
         if kind := kind_of(stream.peek()):
             _check_schema(path, schema, holds_flows=True)
             yield from _in_order(file_records(stream, _name(path), kind, flows_only=flows_only), path)
         else:
-            yield from _table(stream, path, schema)
+            yield from _table(stream, path, schema, scratch)
 
 
-def _folder(folder: Path, schema: Schema | None, *, flows_only: bool) -> Iterator[Records | pl.DataFrame]:
+def _folder(folder: Path, schema: Schema | None, scratch: Scratch, *, flows_only: bool) -> Iterator[Records | Frames]:
     files = files_in(folder)
     traffic, tables = TrafficFiles(folder, files, flows_only=flows_only), _table_files(files)
     if traffic.files:
@@ -68,22 +72,26 @@ def _folder(folder: Path, schema: Schema | None, *, flows_only: bool) -> Iterato
         raise FedidsError(f"{folder} holds Zeek logs such as {other.name}, but no conn log. Add conn.log to it.")
     if not tables:
         raise FedidsError(f"{folder} holds no capture, Zeek conn log, EVE log, NetFlow or table.")
-    return _tables(_each_once(tables), schema)
+    return _tables(_each_once(tables), schema, scratch)
 
 
-def read_whole(path: Path, keep: Callable[[Records], None] | None = None) -> pl.DataFrame:
-    """All of an input's rows. A folder of tables has the types that its rows would have in one file.
+def read_stored(path: Path, scratch: Scratch, *, flows_only: bool = True) -> Recording | Frames:
+    """All of an input, traffic or a table. A folder of tables has the types that its rows would have in one file."""
+    recording, tables = Recording(scratch), []
+    for part in _read(path, None, scratch, flows_only=flows_only):
+        if isinstance(part, Records):
+            recording.add(part)
+        else:
+            tables.append(part)
+    if len(tables) > 1:
+        return with_one_type(Frames.concat(tables), str(path), scratch)
+    return tables[0] if tables else recording
 
-    `keep` is given each batch of traffic, with all that comes beside its flows.
-    """
-    parts = []
-    for batch in _read(path, None, flows_only=not keep):
-        if keep and isinstance(batch, Records):
-            keep(batch)
-        parts.append(batch.flows if isinstance(batch, Records) else batch)
-    mixed = [name for name in parts[0].columns if len({part[name].dtype for part in parts}) > 1]
-    whole = pl.concat(part.with_columns(to_text(part[name]) for name in mixed) for part in parts)
-    return whole.with_columns(typed(whole[name], str(path)) for name in mixed)
+
+def read_whole(path: Path) -> pl.DataFrame:
+    """An input's flows, or its table, in memory."""
+    stored = read_stored(path, Scratch())
+    return (stored.flows if isinstance(stored, Recording) else stored).collect()
 
 
 def _name(path: Path) -> str:
@@ -115,14 +123,16 @@ def _batches(records: Records) -> Iterator[Records]:
     return in_batches(records, _BATCH_ROWS)
 
 
-def _table(stream: BufferedReader, path: Path, schema: Schema | None) -> Iterator[pl.DataFrame]:
+def _table(stream: BufferedReader, path: Path, schema: Schema | None, scratch: Scratch) -> Iterator[Frames]:
+    """Without a schema, a column's type depends on all of its rows, so the table is stored and comes as one part."""
     if not stream.peek():
         raise FedidsError(f"{_name(path)} is empty.")
     _check_schema(path, schema, holds_flows=False)
-    for batch in stream_table(stream, _name(path), schema):
-        if is_flows(batch):
-            raise FedidsError(f"{_name(path)} holds flows, which are read from CSV only. Save them with `write_csv`.")
-        yield batch
+    name = _name(path)
+    for part in map(Frames.of, stream_table(stream, name, schema)) if schema else [store_table(stream, name, scratch)]:
+        if is_flows(part.empty):
+            raise FedidsError(f"{name} holds flows, which are read from CSV only. Save them with `write_csv`.")
+        yield part
 
 
 def _unpacked_name(file: Path) -> Path:
@@ -141,14 +151,14 @@ def _each_once(tables: list[Path]) -> list[Path]:
     return [table for alike in by_name.values() for table in without_copies(alike)]
 
 
-def _tables(files: list[Path], schema: Schema | None) -> Iterator[pl.DataFrame]:
+def _tables(files: list[Path], schema: Schema | None, scratch: Scratch) -> Iterator[Frames]:
     columns: list[str] = []
     for file in files:
         with open_source(file) as stream:
-            for batch in _table(stream, file, schema):
-                columns = columns or batch.columns
-                if odd := sorted(set(columns) ^ set(batch.columns)):
+            for part in _table(stream, file, schema, scratch):
+                columns = columns or part.empty.columns
+                if odd := sorted(set(columns) ^ set(part.empty.columns)):
                     raise FedidsError(
                         f"{file} and {files[0]} differ in the column '{odd[0]}'. Keep one kind of table in a folder."
                     )
-                yield batch.select(columns)
+                yield part.map(methodcaller("select", columns))

@@ -2,8 +2,8 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -14,20 +14,23 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fedids.data.fetch import locate
-from fedids.data.inputs import is_flows, read_whole
+from fedids.data.inputs import is_flows, read_stored
 from fedids.data.known import KNOWN
 from fedids.data.recording import Recording
 from fedids.data.site_data import split_off
 from fedids.errors import FedidsError
-from fedids.features.rows import UNLABELLED
+from fedids.features.rows import Rows, StoredRows
 from fedids.features.sets import FlowFeatures, check_kind, flow_features
 from fedids.features.windows import Windows
 from fedids.files import File
 from fedids.options import InputOptions
 from fedids.progress import Progress
+from fedids.storage.frames import Frames, ranks_of
+from fedids.storage.scratch import Scratch
 from fedids.tables.cells import labels_in
 from fedids.tables.conform import conform
 from fedids.tables.frames import as_polars
+from fedids.tables.samples import sample_of
 from fedids.tables.schema import Schema
 from fedids.text import listed
 from fedids.traffic.exclude import Exclusions
@@ -49,6 +52,7 @@ class Sources(InputOptions):
     agreed: Schema | None = None
     keeps_traffic: bool = False
     site_files: Mapping[str, Path] = field(default_factory=dict)
+    scratch: Scratch = field(default_factory=Scratch)
 
     @classmethod
     def of(cls, data: Any, options: InputOptions, agreed: Schema | None = None) -> "Sources":
@@ -77,49 +81,86 @@ class Sources(InputOptions):
 
 @dataclass(frozen=True)
 class Table:
-    """One input's rows. Flows are in order of time, and have their features."""
+    """One input's rows. Flows are in order of time, and have their features. What is made of them goes to `scratch`."""
 
     source: str
-    frame: pl.DataFrame
+    frames: Frames
+    scratch: Scratch = field(default_factory=Scratch)
     sha256: str | None = None
     traffic: Traffic | None = None
 
     @classmethod
     def read(
-        cls, data: Any, features: FlowFeatures, exclude: File | None = None, *, keeps_traffic: bool = False
+        cls,
+        data: Any,
+        features: FlowFeatures,
+        scratch: Scratch,
+        exclude: File | None = None,
+        *,
+        keeps_traffic: bool = False,
     ) -> "Table":
         exclusions = None if exclude is None else Exclusions.load(Path(exclude))
-        source, sha256, recording = "The frame", None, None
+        whole: Traffic | Frames
         if isinstance(data, str | PathLike):
             path, source = Path(data), str(data)
             if not path.exists() and source != "-":
                 raise FedidsError(f"There is no file or folder {source}. Known data sets are {listed(list(KNOWN))}.")
-            recording = Recording() if keeps_traffic else None
-            frame, sha256 = read_whole(path, None if recording is None else recording.add), _sha256(path)
+            whole, sha256 = read_stored(path, scratch, flows_only=not keeps_traffic), _sha256(path)
+            frames = (whole.flows if isinstance(whole, Recording) else whole).in_even_batches()
         else:
-            frame = as_polars(data)
-        traffic = (recording or frame) if keeps_traffic and is_flows(frame) else None
-        if exclusions and not is_flows(frame):
-            raise FedidsError(f"--exclude leaves out hosts and periods of traffic, but {source} is an ordinary table.")
+            source, whole, sha256 = "The frame", as_polars(data), None
+            frames = Frames.of(whole)
+        if isinstance(whole, Frames) or not is_flows(frames.empty):
+            if exclusions:
+                raise FedidsError(
+                    f"--exclude leaves out hosts and periods of traffic, but {source} is an ordinary table."
+                )
+            return cls(source, frames, scratch, sha256)
+        table = cls(source, frames, scratch, sha256, whole if keeps_traffic else None)
         if exclusions:
-            kept = frame.filter(exclusions.keep(frame))
-            log.info("%s: %s of %s flows are excluded.", source, f"{frame.height - kept.height:,}", f"{frame.height:,}")
-            frame = kept
-        return cls(source, features.add(frame, Windows()) if is_flows(frame) else frame, sha256, traffic)
+            table = replace(table, frames=frames.filter(np.concatenate([exclusions.keep(flows) for flows in frames])))
+            left_out = frames.height - table.frames.height
+            log.info("%s: %s of %s flows are excluded.", source, f"{left_out:,}", f"{frames.height:,}")
+        return table._counted(features)
 
     @property
     def flows(self) -> bool:
-        return is_flows(self.frame)
+        return is_flows(self.frames.empty)
 
-    def conformed(self, schema: Schema) -> pl.DataFrame:
+    @cached_property
+    def sample(self) -> pl.DataFrame:
+        return sample_of(self.frames)
+
+    @property
+    def sampled_share(self) -> float:
+        return self.sample.height / max(self.frames.height, 1)
+
+    def part(self, frames: Frames) -> "Table":
+        """Some of the same input's rows."""
+        return Table(self.source, frames, self.scratch)
+
+    def without(self, left_out: NDArray[np.bool_], features: FlowFeatures) -> "Table":
+        """The other flows, counted again as if those had never been."""
+        return replace(self, frames=self.frames.filter(~left_out))._counted(features) if left_out.any() else self
+
+    def conformed(self, schema: Schema) -> Iterator[pl.DataFrame]:
         check_kind(schema, self.source, is_traffic=self.flows)
-        return conform(self.frame, schema, self.source)
+        return (conform(frame, schema, self.source) for frame in self.frames)
 
-    def hold_out(self, label: str | None, share: float, seed: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """Positions of training and test rows. It goes by the labels' text, since it comes before the schema."""
-        ranks = labels_in(self.frame, label).str.to_lowercase().rank("dense")
-        strata = ranks.cast(pl.Int64).fill_null(UNLABELLED).to_numpy()
-        return split_off(strata, share, seed, by_time=self.flows)
+    def rows(self, schema: Schema) -> StoredRows:
+        return StoredRows.store(self.scratch, (Rows.from_frame(frame, schema) for frame in self.conformed(schema)))
+
+    def hold_out(self, label: str | None, share: float, seed: int) -> tuple["Table", "Table"]:
+        """Training and test rows. It goes by the labels' text, since it comes before the schema."""
+        strata = np.zeros(self.frames.height, np.int32)
+        if share and not self.flows:
+            strata, _ = ranks_of(labels_in(frame, label).str.to_lowercase() for frame in self.frames)
+        kept, test = (self.part(self.frames.take(rows)) for rows in split_off(strata, share, seed, by_time=self.flows))
+        return kept, test
+
+    def _counted(self, features: FlowFeatures) -> "Table":
+        windows = Windows()
+        return replace(self, frames=Frames.store(self.scratch, (features.add(flows, windows) for flows in self.frames)))
 
 
 def hashes_of(tables: Sequence[Table]) -> dict[str, str]:

@@ -7,13 +7,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fedids.errors import FedidsError
+from fedids.storage.arrays import positions_of
+from fedids.storage.frames import Frames, ranks_of
 from fedids.tables.cells import key, to_names
 from fedids.tables.infer import find_column
 
 DEFAULT_SITES = 10
 MAX_SITES_BY_COLUMN = 1000
 
-Positions = NDArray[np.int64]
+Positions = NDArray[np.int32]
 
 
 def hold_out(labels: NDArray[np.integer], share: float, seed: int) -> tuple[Positions, Positions]:
@@ -23,17 +25,17 @@ def hold_out(labels: NDArray[np.integer], share: float, seed: int) -> tuple[Posi
     for rows in _shuffled_classes(labels, random):
         count = max(1, round(share * len(rows))) if share else 0
         held[rows[: min(count, len(rows) - 1)]] = True
-    return np.flatnonzero(~held), np.flatnonzero(held)
+    return positions_of(~held), positions_of(held)
 
 
 def split_rows(
-    frame: pl.DataFrame, labels: NDArray[np.integer], split: str, sites: int | None, seed: int
+    frames: Frames, labels: NDArray[np.integer], split: str, sites: int | None, seed: int
 ) -> dict[str, Positions]:
     """Each site's rows, in table order, for `iid`, `dirichlet:ALPHA` or `by:COLUMN`. No site is empty."""
     kind, _, argument = split.partition(":")
     kind = key(kind)
     if kind == "by" and argument:
-        return _by_column(frame[find_column(frame, argument, "The table")], sites)
+        return _by_column(frames, find_column(frames.empty, argument, "The table"), sites)
     sites = DEFAULT_SITES if sites is None else sites
     if sites < 1:
         raise FedidsError(f"--sites must be at least 1, not {sites}.")
@@ -41,19 +43,19 @@ def split_rows(
         raise FedidsError(f"There are more sites ({sites:,}) than training rows ({len(labels):,}). Lower --sites.")
     random = np.random.default_rng([seed, 1])
     if kind == "iid" and not argument:
-        owners = np.empty(len(labels), dtype=np.int64)
-        owners[random.permutation(len(labels))] = np.arange(len(labels)) % sites
+        order = random.permutation(np.arange(len(labels), dtype=np.int32))
+        groups = [np.sort(order[site::sites]) for site in range(sites)]
     elif kind == "dirichlet":
-        owners = _dirichlet(labels, sites, _alpha(argument), random)
+        groups = _groups(_dirichlet(labels, sites, _alpha(argument), random))
     else:
         raise FedidsError(f"{split!r} is not a split. Use iid, dirichlet:ALPHA (such as dirichlet:0.5) or by:COLUMN.")
     digits = max(2, len(str(sites)))
-    return {f"site-{site:0{digits}}": rows for site, rows in enumerate(_groups(owners), 1)}
+    return {f"site-{site:0{digits}}": rows for site, rows in enumerate(groups, 1)}
 
 
 def _groups(values: NDArray[np.integer]) -> list[Positions]:
     """The rows of each distinct value, lowest value first."""
-    order = np.argsort(values, kind="stable")
+    order = positions_of(np.argsort(values, kind="stable"))
     return np.split(order, np.flatnonzero(np.diff(values[order])) + 1)
 
 
@@ -74,7 +76,7 @@ def _alpha(text: str) -> float:
 
 
 def _dirichlet(labels: NDArray[np.integer], sites: int, alpha: float, random: np.random.Generator) -> Positions:
-    owners = np.empty(len(labels), dtype=np.int64)
+    owners = np.empty(len(labels), dtype=np.int32)
     for rows in _shuffled_classes(labels, random):
         counts = random.multinomial(len(rows), random.dirichlet(np.full(sites, alpha)))
         owners[rows] = np.repeat(np.arange(sites), counts)
@@ -87,16 +89,15 @@ def _dirichlet(labels: NDArray[np.integer], sites: int, alpha: float, random: np
     return owners
 
 
-def _by_column(column: pl.Series, sites: int | None) -> dict[str, Positions]:
-    values = to_names(column).fill_null("(missing)")
-    spellings = values.unique().sort()
+def _by_column(frames: Frames, column: str, sites: int | None) -> dict[str, Positions]:
+    ranks, spellings = ranks_of(to_names(frame[column]).fill_null("(missing)") for frame in frames)
     if len(spellings) > MAX_SITES_BY_COLUMN:
         raise FedidsError(
-            f"Column {column.name!r} has {len(spellings):,} values, and a split by column makes at most "
+            f"Column {column!r} has {len(spellings):,} values, and a split by column makes at most "
             f"{MAX_SITES_BY_COLUMN:,} sites. Pick a column that names the site."
         )
     names = {name.casefold(): name for name in reversed(spellings.to_list())}
-    values = values.replace({name: names[name.casefold()] for name in spellings})
+    owners, site_names = ranks_of([pl.Series([names[name.casefold()] for name in spellings])])
     if sites not in (None, len(names)):
-        raise FedidsError(f"Column {column.name!r} makes {len(names):,} sites, not {sites:,}. Leave --sites out.")
-    return dict(zip(values.unique().sort(), _groups(values.rank("dense").to_numpy()), strict=True))
+        raise FedidsError(f"Column {column!r} makes {len(names):,} sites, not {sites:,}. Leave --sites out.")
+    return dict(zip(site_names, _groups(owners[ranks]), strict=True))

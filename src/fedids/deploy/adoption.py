@@ -14,6 +14,7 @@ from fedids.features.sets import flow_features
 from fedids.files import File
 from fedids.sensor.trial import RECENT_ROWS, objections
 from fedids.site import file
+from fedids.storage.scratch import Scratch
 from fedids.traffic.records import Records
 from fedids.training.site_files import file_names
 from fedids.triage import queue
@@ -25,7 +26,9 @@ def adopt(folder: Path, model: Model, data: Path, exclude: Path | None) -> None:
     """Install a model at a site, unless it fails its trial on the site's data as that is now."""
     if current := in_use(folder):
         try:
-            rows = Table.read(data, flow_features(model.schema), exclude).frame
+            with Scratch(folder) as scratch:
+                table = Table.read(data, flow_features(model.schema), scratch, exclude)
+                rows = table.frames.tail(RECENT_ROWS) if table.flows else table.sample
             reasons = objections(current, model, rows, folder / file.SITE_FILE)
         except (FedidsError, OSError) as error:
             reasons = [f"The new model could not be tried. {error}"]
@@ -60,4 +63,4 @@ def _recent(traffic: Traffic | None, model: Model, exclude: File | None) -> pl.D
     flows = traffic if isinstance(traffic, pl.DataFrame) else Records().flows
     for records in () if traffic is None or isinstance(traffic, pl.DataFrame) else traffic:
         flows = pl.concat([flows, records.flows]).tail(RECENT_ROWS)
-    return Table.read(flows, flow_features(model.schema), exclude).frame
+    return Table.read(flows, flow_features(model.schema), Scratch(), exclude).frames.collect()

@@ -17,7 +17,7 @@ from fedids.deploy.connectivity import LogOnChange, probe, tls_context
 from fedids.deploy.installed import hold_back, in_use
 from fedids.deploy.kit import KEYS, SERVER, Kit
 from fedids.deploy.limits import Limits
-from fedids.deploy.orders import pack_rows, unpack_rows
+from fedids.deploy.rows import open_rows, save_rows
 from fedids.deploy.transport import Transport
 from fedids.detection.calibration import Flagged
 from fedids.detection.detector import Detector
@@ -26,7 +26,6 @@ from fedids.errors import FedidsError, validating
 from fedids.features.sets import flow_features
 from fedids.federation.site import Participation, Site
 from fedids.federation.step import State
-from fedids.files import write_atomically
 from fedids.privacy.keys import SiteKeys
 from fedids.privacy.messages import Refused
 from fedids.privacy.policy import Mode, Policy, Refusal
@@ -34,6 +33,7 @@ from fedids.report.run import report_totals
 from fedids.simulation.partition import own_data
 from fedids.site import file
 from fedids.site.behaviours import behaviours_of
+from fedids.storage.scratch import Scratch
 from fedids.tables.schema import Schema
 from fedids.traffic.exclude import Exclusions
 from fedids.training.checkpoint import History
@@ -46,6 +46,8 @@ from fedids.training.site_files import learn_site
 log = logging.getLogger(__name__)
 
 _PROBE_S = 10.0
+_MEMORY_BYTES = 16 << 20
+"""A site waits most of the time, so all but the fewest of its rows stay on disk."""
 _ADVICE = {
     Refused(code=Refusal.MODE).pack(): "its privacy mode is not one that this site accepts (see --allow)",
     Refused(code=Refusal.TASK).pack(): "the server gave this site another task than its peers",
@@ -98,6 +100,8 @@ class Agent:
             policy = Policy(modes=policy.modes, min_contributors=policy.fewest_contributors)
         self._site = Site(keys, kit.roster, policy, kit.path / "journal.jsonl", self._join)
         self._unreadable: tuple[str, float, FedidsError] | None = None
+        self._scratch = Scratch(kit.path, _MEMORY_BYTES)
+        self._discard_drafts()
         self._log_refusal, self._log_connection = LogOnChange(log.warning), LogOnChange(log.info)
 
     def serve(self) -> None:
@@ -131,10 +135,8 @@ class Agent:
         self._admit(plan)
         pinned = self._pinned(plan)
         if not pinned.exists():
-            content = pack_rows(self._read(plan))
-            self._unpin()
-            write_atomically(pinned, content, secret=True)
-        data = unpack_rows(pinned.read_bytes())
+            self._pin(plan)
+        data = open_rows(pinned, self._scratch)
         log.info("Run %.8s: %s rows to learn from.", plan.run, f"{len(data.training) + len(data.validation):,}")
         if plan.menu and self._settings.willingness is None:
             log.warning("The run offers contracts. To accept one, start this site with --willingness.")
@@ -150,24 +152,30 @@ class Agent:
         check_schema(plan.schema)
         self._settings.limits.check(plan)
 
-    def _read(self, plan: Plan) -> SiteData:
+    def _pin(self, plan: Plan) -> None:
         """Input that cannot be used is tried again now and then, so that mending it is enough."""
         if self._unreadable and self._unreadable[0] == plan.run and time.monotonic() < self._unreadable[1]:
             raise self._unreadable[2]
         started = time.monotonic()
         try:
-            return self._learn(plan)
+            data = self._learn(plan)
+            self._unpin()
+            save_rows(self._pinned(plan), data)
         except (FedidsError, OSError) as error:
             # Every other site waits while this one reads, so a long read is seldom repeated.
             pause_s = 10 * (time.monotonic() - started)
             self._unreadable = plan.run, time.monotonic() + pause_s, FedidsError(str(error))
             raise self._unreadable[2] from None
+        finally:
+            self._discard_drafts()
 
     def _learn(self, plan: Plan) -> SiteData:
         """The site's rows. Traffic also extends its site file, from which its behaviours come."""
         name, settings = self._kit.config.name, self._settings
-        table = Table.read(settings.data, flow_features(plan.schema), settings.exclude, keeps_traffic=True)
-        check_cells(plan.schema, table.frame, table.source)
+        table = Table.read(
+            settings.data, flow_features(plan.schema), self._scratch, settings.exclude, keeps_traffic=True
+        )
+        check_cells(plan.schema, table)
         data = own_data(name, table, plan.schema, plan.recipe, settings.out / file.SITE_FILE)
         if table.traffic is None:
             return data
@@ -189,6 +197,7 @@ class Agent:
                 log.exception("The new model is not put to use: %s", error)
             folder.finish(History(plan), model.content, report_totals(folder.path, plan, metrics))
         self._unpin()
+        self._discard_drafts()
 
     def _adopt(self, model: Model, copy: Path) -> None:
         """Install a new model if it passes its trial, calibrated if the one in use is or the operator says so."""
@@ -210,6 +219,12 @@ class Agent:
 
     def _pinned(self, plan: Plan) -> Path:
         return self._kit.path / f"rows-{hashlib.sha256(plan.to_json().encode()).hexdigest()[:32]}.safetensors"
+
+    def _discard_drafts(self) -> None:
+        """All that is on disk of the site's rows but the pinned file, also where a killed process left it."""
+        self._scratch.clear()
+        for draft in self._kit.path.glob(".rows-*.part"):
+            draft.unlink()
 
     def _unpin(self) -> None:
         for pinned in self._kit.path.glob("rows-*.safetensors"):

@@ -1,22 +1,13 @@
 """What the admin asks of the server, and what the server knows about its runs."""
 
-import json
-from dataclasses import fields
 from datetime import datetime
 from typing import Annotated, Literal
 
-import numpy as np
-import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, Field
 
-from fedids.data.site_data import Part, SiteData
-from fedids.features.rows import Rows
-from fedids.federation.messages import pack_arrays
 from fedids.training.plan import Plan
 
 RunId = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
-_ARRAYS = [array.name for array in fields(Rows)]
-_STORED_PARTS: dict[Part, str] = {"training": "fit", "validation": "held", "test": "test"}
 
 
 class _Message(BaseModel):
@@ -64,19 +55,3 @@ class Reply(_Message):
     sites: dict[str, Literal["ready", "working", "away"]] = {}
     runs: list[RunStatus] = []
     checkpoint: bytes = b""
-
-
-def pack_rows(data: SiteData) -> bytes:
-    """A party's rows are stored like this, so that a restart cannot change what a run learns from."""
-    parts = {stored: getattr(data, part) for part, stored in _STORED_PARTS.items()}
-    arrays = {f"{part}.{name}": getattr(rows, name) for part, rows in parts.items() for name in _ARRAYS}
-    if data.behaviours is not None:
-        arrays["behaviours"] = np.frombuffer(json.dumps(sorted(data.behaviours)).encode(), np.uint8)
-    return pack_arrays(arrays)
-
-
-def unpack_rows(content: bytes) -> SiteData:
-    arrays = safetensors.numpy.load(content)
-    parts = (Rows(*(arrays[f"{part}.{name}"] for name in _ARRAYS)) for part in _STORED_PARTS.values())
-    behaviours = frozenset(json.loads(arrays["behaviours"].tobytes())) if "behaviours" in arrays else None
-    return SiteData(*parts, behaviours=behaviours)

@@ -10,7 +10,8 @@ from typing import Any
 
 from fedids.deploy.connectivity import listening_address
 from fedids.deploy.kit import ADMIN, Kit
-from fedids.deploy.orders import Order, Reply, Request, RunStatus, unpack_rows
+from fedids.deploy.orders import Order, Reply, Request, RunStatus
+from fedids.deploy.rows import unpack_rows
 from fedids.deploy.transport import Connection, Transport
 from fedids.errors import FedidsError, validating
 from fedids.files import write_atomically

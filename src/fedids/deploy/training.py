@@ -14,7 +14,8 @@ from fedids.data.sources import Sources, Table
 from fedids.deploy.admin import Admin
 from fedids.deploy.columns import check_schema
 from fedids.deploy.kit import Kit
-from fedids.deploy.orders import Order, Request, pack_rows
+from fedids.deploy.orders import Order, Request
+from fedids.deploy.rows import pack_rows
 from fedids.detection.detector import Detector
 from fedids.detection.metrics import Metrics
 from fedids.errors import FedidsError
@@ -23,6 +24,8 @@ from fedids.options import RunOptions
 from fedids.progress import Progress
 from fedids.report.run import report_totals
 from fedids.simulation.partition import coordinator_data
+from fedids.storage.frames import Frames
+from fedids.storage.scratch import Scratch
 from fedids.tables.cells import key
 from fedids.tables.schema import BENIGN, Schema
 from fedids.training.checkpoint import Checkpoint, History
@@ -60,7 +63,8 @@ def train(
         order = _order(kit, wanted, Sources.of(None, options), options.contracts, minimum)
         plan = order.plan
     if options.test is not None:  # a mistake in it is named now, and not after hours of training
-        Table.read(options.test, flow_features(plan.schema)).conformed(plan.schema)
+        with Scratch(folder.path) as scratch:
+            Table.read(options.test, flow_features(plan.schema), scratch).rows(plan.schema)
 
     with Admin(kit) as admin:
         admin.ask(Request(verb="start" if order else "resume", run=plan.run, order=order))
@@ -92,7 +96,7 @@ def _order(kit: Kit, recipe: Recipe, sources: Sources, contracts: Path | None, m
     if sources.exclude is not None and sources.coordinator_data is None:
         raise FedidsError("--exclude applies here to --coordinator-data. A site takes its own with `fleet site`.")
     data = sources.coordinator_data
-    own = None if data is None else Table.read(data, sources.features, sources.exclude)
+    own = None if data is None else Table.read(data, sources.features, sources.scratch, sources.exclude)
     schema = _schema(sources, own)
     check_schema(schema)
     schema = schema.binary() if recipe.data.classes == "binary" else schema
@@ -115,7 +119,7 @@ def _schema(sources: Sources, own: Table | None) -> Schema:
             "aliases": dict.fromkeys(sources.benign, BENIGN),
         }
         return FLOW_FEATURES.schema.model_copy(update=changes)
-    table = own or Table("", pl.DataFrame())
+    table = own or Table("", Frames.of(pl.DataFrame()))
     return agree_schema(table, choose_label([table], sources), sources)[0]
 
 

@@ -5,21 +5,24 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar, get_args
 
-import numpy as np
 import polars as pl
 
 from fedids.detection.calibration import Flagged, calibrate
 from fedids.detection.evaluation import evaluate_frames
 from fedids.detection.metrics import Metrics
 from fedids.detection.model import Model, free_path, model_path
+from fedids.detection.novelty import Matrix
 from fedids.detection.overlapped import overlapped
-from fedids.detection.pipeline import EVIDENCE_COLUMNS, VERDICT_COLUMNS, name_of, read, score
+from fedids.detection.pipeline import EVIDENCE_COLUMNS, VERDICT_COLUMNS, Batch, name_of, read, score
 from fedids.detection.thresholds import MOST_FALSE_ALARMS
 from fedids.errors import FedidsError
 from fedids.features.sets import FeatureSet, feature_set
 from fedids.files import File, write_atomically
 from fedids.site import file
 from fedids.site.suspects import Suspects
+from fedids.storage.arrays import store
+from fedids.storage.frames import FrameWriter
+from fedids.storage.scratch import Scratch
 from fedids.tables.cells import as_names
 from fedids.tables.frames import as_polars, like
 from fedids.tables.schema import Schema
@@ -85,12 +88,15 @@ class Detector:
         flagged: Flagged | None = None,
         false_alarms: float | None = None,
         site: File | None = None,
+        scratch: File | None = None,
     ) -> Self:
         """A detector fitted to these files, folders or frames of one site's recent traffic. Labels are not read.
 
         Rows that this detector flags are logged and left out. If they are over 5%, it fails unless `flagged` says
         that they are "normal", and to be learned, or an "attack". Incidents that are not marked harmless are
         always left out: those of `site`, a name or a file, and of any site file beside the model.
+
+        Rows that do not fit in memory are kept meanwhile in the folder `scratch`, by default the model's.
         """
         rate = self.model.rule.false_alarms if false_alarms is None else false_alarms
         if not data or not 0 < rate <= MOST_FALSE_ALARMS or flagged not in (None, *get_args(Flagged)):
@@ -101,15 +107,15 @@ class Detector:
         if exclude is not None and not self.features.is_traffic:
             raise FedidsError("--exclude leaves out hosts and periods of traffic, but the model reads a table.")
         exclusions = None if exclude is None else Exclusions.load(Path(exclude))
-        scored, features = [], []
-        for batch in read(data, self.schema, exclusions, self._suspects(site)):
-            scored.append(score(self.model, batch))
-            features.append(self.model.encode(batch.rows))
-        matrix = np.concatenate(features)
-        features.clear()
-        return replace(
-            self, model=calibrate(self.model, pl.concat(scored, how="diagonal_relaxed"), matrix, flagged, rate)
-        )
+        with Scratch(Path(scratch) if scratch is not None else self.path.parent if self.path else Path()) as room:
+            scored = FrameWriter(room)
+
+            def encoded(batch: Batch) -> list[Matrix]:
+                scored.add(score(self.model, batch))
+                return [self.model.encode(batch.rows)]
+
+            [features] = store(room, map(encoded, read(data, self.schema, exclusions, self._suspects(site))))
+            return replace(self, model=calibrate(self.model, scored.frames, features, flagged, rate))
 
     def _suspects(self, site: File | None) -> Suspects:
         beside = file.site_files(self.path.parent) if self.path else []

@@ -19,7 +19,6 @@ from threadpoolctl import threadpool_limits
 from fedids.features.encoder import Encoder, FeatureSettings
 from fedids.features.profile import Profile
 from fedids.features.rows import Rows
-from fedids.report.audit.overlap import fingerprints
 from fedids.tables.schema import Schema
 
 _NEIGHBOURS = 5
@@ -50,7 +49,7 @@ class Classical:
             if name == "k-nn":
                 learner = KNeighborsClassifier(min(_NEIGHBOURS, len(rows)), algorithm="brute")
                 return cls(encoder, learner.fit(encoder.encode(rows), rows.labels))
-            keys = fingerprints(rows) + rows.labels.astype(np.uint64)
+            keys = rows.fingerprints() + rows.labels.astype(np.uint64)
             _, first, copies = np.unique(keys, return_index=True, return_counts=True)
             order = np.argsort(first)
             rows = rows.take(first[order])
@@ -62,6 +61,6 @@ class Classical:
         if frame.is_empty():
             return np.empty(0, np.intp)
         rows = Rows.from_frame(frame, self.encoder.schema)
-        _, first, copy_of = np.unique(fingerprints(rows), return_index=True, return_inverse=True)
+        _, first, copy_of = np.unique(rows.fingerprints(), return_index=True, return_inverse=True)
         with threadpool_limits(1):
             return np.asarray(self.learner.predict(self.encoder.encode(rows.take(first)))[copy_of], np.intp)

@@ -21,12 +21,11 @@ from fedids.errors import FedidsError
 from fedids.experiments.comparison import Comparison, Result
 from fedids.experiments.conclusions import FILES, write_comparison
 from fedids.experiments.jobs import BASELINES, FEDERATED, Job, Scored, kept_logs, reference_jobs, rows_hash
-from fedids.features.rows import Rows
 from fedids.files import File, sole_writer, write_atomically
 from fedids.options import SHORTHANDS, RunOptions, documents_options
 from fedids.progress import Progress
 from fedids.report.audit.leakage import telling_columns
-from fedids.report.audit.overlap import training_rows, unseen_test
+from fedids.report.audit.overlap import held_out_rows, training_rows, unseen_test
 from fedids.simulation.fleet import safe_import_path
 from fedids.simulation.partition import Partition
 from fedids.simulation.run import Simulation
@@ -153,7 +152,7 @@ class _Planner:
         if self.options.overwrite:
             for path in list(self.store.glob(f"*{_SUFFIX}")):
                 path.unlink()
-        test = Rows.concatenate([Rows.from_frame(frame, partition.schema) for frame in partition.test])
+        test = held_out_rows(partition)
         self.hashes, self.columns = partition.hashes, telling_columns(training_rows(partition), test, partition.schema)
 
     def _federated(self, recipe: Recipe) -> Job:
@@ -164,7 +163,7 @@ class _Planner:
             if record.getMessage() not in self._said:
                 self._said.add(record.getMessage())
                 log.log(record.levelno, "%s", record.getMessage())
-        if not sum(frame.height for frame in simulation.partition.test):
+        if not simulation.partition.test.height:
             raise FedidsError("There are no test rows to compare on. Give --test, or set data.test above 0.")
         return Job(**vars(simulation), training=FEDERATED, unseen=unseen_test(simulation.partition))
 
@@ -172,7 +171,7 @@ class _Planner:
 def _truth_hash(partition: Partition) -> str:
     """Equal for variants whose scores can be compared, even if they chose other columns."""
     labels = cs.by_name(partition.schema.label or [], require_all=False)
-    return rows_hash([frame.select(labels, pl.row_index("")) for frame in partition.test])
+    return rows_hash([partition.test.collect().select(labels, pl.row_index(""))])
 
 
 @safe_import_path()

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib.metadata import version
@@ -20,10 +20,11 @@ from fedids.detection.evaluation import evaluate_frames, score_frames
 from fedids.detection.metrics import Metrics
 from fedids.detection.model import Model
 from fedids.errors import FedidsError
-from fedids.features.rows import Rows
+from fedids.features.rows import Rows, StoredRows
 from fedids.report.audit.overlap import parties
 from fedids.simulation.partition import Partition
 from fedids.simulation.run import Simulation
+from fedids.storage.frames import Frames
 from fedids.training.folder import RunFolder
 
 FEDERATED, POOLED, ALONE, LABELS_ALONE = "federated", "pooled", "alone", "coordinator-alone"
@@ -47,7 +48,7 @@ class Job(Simulation):
     """One model to train and score. `unseen` are the test rows that no party of the whole fleet trains on."""
 
     training: str
-    unseen: list[pl.DataFrame]
+    unseen: Frames
     site: str | None = None
 
     def key(self) -> str:
@@ -128,7 +129,7 @@ def reference_jobs(federated: Job, wanted: Sequence[str]) -> tuple[list[Job], li
     return jobs, notes
 
 
-def rows_hash(frames: Sequence[pl.DataFrame]) -> str:
+def rows_hash(frames: Iterable[pl.DataFrame]) -> str:
     digest = hashlib.sha256(pl.__version__.encode())
     for frame in frames:
         digest.update(frame.hash_rows().to_numpy().tobytes())
@@ -148,11 +149,12 @@ def kept_logs() -> Iterator[list[logging.LogRecord]]:
 
 
 def _pool(sites: Sequence[SiteData]) -> SiteData:
-    return SiteData(*(Rows.concatenate([getattr(data, part) for data in sites]) for part in get_args(Part)))
+    return SiteData(*(StoredRows.concatenate([getattr(data, part) for data in sites]) for part in get_args(Part)))
 
 
 def _labelled_rows(partition: Partition) -> Rows:
-    return Rows.concatenate([data.training.take(data.training.labels >= 0) for data in parties(partition)])
+    rows = StoredRows.concatenate([data.training for data in parties(partition)])
+    return rows.take(rows.labels >= 0)
 
 
 def _own_accuracy(model: Model, data: SiteData) -> float | None:

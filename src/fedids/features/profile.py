@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from fedids.features.encoder import Encoder, FeatureSettings, feature_names, side_by_side, signed_log
 from fedids.features.quantiles import CELLS, histograms, log_moments, pooled
-from fedids.features.rows import Rows
+from fedids.features.rows import Rows, StoredRows
 from fedids.features.sets import feature_set
 from fedids.privacy.disclosure import rounded_moments
-from fedids.privacy.layout import Arrays, Layout, counts, row_sums
+from fedids.privacy.layout import Arrays, Layout, added, counts, row_sums
 from fedids.tables.schema import Schema
 
 _LARGEST_LOG = 89.0
@@ -57,31 +57,40 @@ class Profile:
             layout["labelled_squares"] = row_sums(width, each=_LARGEST_LOG**2)
         return layout
 
-    def measure(self, rows: Rows) -> Arrays:
-        classes = len(self.schema.classes)
-        labelled = rows.labels >= 0
-        logs = signed_log(rows.numbers)
-        sums = {
-            "rows": np.array([len(rows)]),
-            "class_rows": np.bincount(rows.labels[labelled], minlength=classes),
-            "present": np.count_nonzero(~np.isnan(rows.numbers), axis=0),
-        }
-        if self.settings.scaling == "log-standard":
-            sums |= zip(("present", "logs", "log_squares"), self._moments(logs), strict=True)
-        if self.settings.scaling == "min-max":
-            sums["histograms"] = np.array([_histogram(column) for column in rows.numbers.T]).reshape(-1, len(_LEVELS))
-        elif self.gives_quantiles:
-            cells = histograms(rows.numbers)
-            sums["histograms"] = cells if self.exact_histograms else pooled(cells, self.min_rows)
+    def measure(self, rows: StoredRows) -> Arrays:
+        sums = dict(added(map(self._column_sums, rows.batches())))
+        if self.settings.scaling != "min-max" and self.gives_quantiles and not self.exact_histograms:
+            sums["histograms"] = pooled(sums["histograms"], self.min_rows)
         if self.settings.min_correlation:
-            features = side_by_side(np.nan_to_num(logs), rows.codes, self.schema, self.settings)
-            by_class = np.array([self._moments(features[rows.labels == label]) for label in range(classes)])
+            labels = range(len(self.schema.classes))
+            by_class = np.array([self._feature_moments(rows, rows.labels == label) for label in labels])
             # The rows of a class that is too small here stand in as average rows, which correlate with nothing.
-            counted, *overall = self._moments(features[labelled])
+            counted, *overall = self._feature_moments(rows, rows.labels >= 0)
             too_few = sums["class_rows"][:, None] - by_class[:, 0]
             by_class[:, 1:] += too_few[:, None] * (overall / np.maximum(counted, 1))
             sums |= {"class_sums": by_class[:, 1], "labelled_squares": by_class[:, 2].sum(axis=0)}
         return sums
+
+    def _column_sums(self, rows: Rows) -> Arrays:
+        sums = {
+            "rows": np.array([len(rows)]),
+            "class_rows": np.bincount(rows.labels[rows.labels >= 0], minlength=len(self.schema.classes)),
+            "present": np.count_nonzero(~np.isnan(rows.numbers), axis=0),
+        }
+        if self.settings.scaling == "log-standard":
+            sums |= zip(("present", "logs", "log_squares"), self._moments(signed_log(rows.numbers)), strict=True)
+        if self.settings.scaling == "min-max":
+            sums["histograms"] = np.array([_histogram(column) for column in rows.numbers.T]).reshape(-1, len(_LEVELS))
+        elif self.gives_quantiles:
+            sums["histograms"] = histograms(rows.numbers)
+        return sums
+
+    def _feature_moments(self, rows: StoredRows, which: NDArray[np.bool_]) -> NDArray[np.float64]:
+        features = (
+            side_by_side(np.nan_to_num(signed_log(batch.numbers)), batch.codes, self.schema, self.settings)
+            for batch in rows.batches(which, len(feature_names(self.schema, self.settings)))
+        )
+        return np.asarray(sum(map(self._moments, features)))
 
     def _moments(self, logs: NDArray[np.float32]) -> NDArray[np.float64]:
         return rounded_moments(logs, self.min_rows, max(_SMALLEST_SPREAD, feature_set(self.schema).least_spread))

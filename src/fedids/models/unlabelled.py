@@ -10,11 +10,12 @@ from typing import Literal
 import numpy as np
 
 from fedids.features.encoder import signed_log
-from fedids.features.rows import UNLABELLED, Rows
+from fedids.features.rows import UNLABELLED, StoredRows
 from fedids.features.sets import feature_set
 from fedids.federation.step import Array, State
 from fedids.privacy.disclosure import coarse, rounded_moments
 from fedids.privacy.layout import Arrays, Layout, row_sums
+from fedids.storage.arrays import batches
 from fedids.tables.schema import Schema
 
 Unlabelled = Literal["auto", "normal", "mixed"]
@@ -75,11 +76,16 @@ class LabelCheck:
             return {}
         return {"sample_moments": row_sums(2, 3, len(self.schema.numbers), each=_LARGEST_SQUARE)}
 
-    def measure(self, rows: Rows) -> Arrays:
+    def measure(self, rows: StoredRows) -> Arrays:
         if not self.layout():
             return {}
-        groups = (rows.numbers[which] for which in (rows.labels >= 0, rows.labels == UNLABELLED))
-        moments = [rounded_moments(signed_log(numbers), self.min_rows, _LEAST_SPREAD) for numbers in groups]
+        moments = [
+            sum(
+                rounded_moments(signed_log(batch), self.min_rows, _LEAST_SPREAD)
+                for batch in batches(rows.numbers, which)
+            )
+            for which in (rows.labels >= 0, rows.labels == UNLABELLED)
+        ]
         return {"sample_moments": np.array(moments)}
 
     def presumed(self, total: Arrays) -> Presumed | None:

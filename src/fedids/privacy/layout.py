@@ -1,6 +1,6 @@
 """What a sum holds: named arrays, each with a public bound and precision."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import Any
@@ -34,6 +34,14 @@ class Abstain(StrEnum):
     BEHIND = auto()
     DECLINED = auto()
     FAILED = auto()
+
+
+def added(parts: Iterable[Arrays]) -> Arrays:
+    """The sum of what batches of rows give."""
+    total: Arrays = {}
+    for part in parts:
+        total = {name: total[name] + array for name, array in part.items()} if total else part
+    return total
 
 
 def counts(*shape: int) -> Field:

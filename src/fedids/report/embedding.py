@@ -8,11 +8,12 @@ import polars as pl
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from fedids.features.rows import Rows
-from fedids.report.audit.overlap import fingerprints
+from fedids.features.rows import Rows, StoredRows
 from fedids.threads import one_thread
 
 _ROWS = 400
+_CANDIDATES = 20_000
+"""Of each group, among which distinct rows are looked for."""
 _FEWEST_ROWS = 20
 _COLOURS = 12
 
@@ -22,12 +23,13 @@ Embedding = dict[str, list[tuple[float, float, bool]]]
 
 
 def embedding_of(
-    rows: Rows, groups: pl.Series, wrong: NDArray[np.bool_], embed: Callable[[Rows], Matrix]
+    rows: StoredRows, groups: pl.Series, wrong: NDArray[np.bool_], embed: Callable[[Rows], Matrix]
 ) -> Embedding | None:
     """Distinct rows are drawn from the largest groups in turn, so that rare ones show. None if there are too few."""
-    table = pl.DataFrame({"group": groups, "wrong": wrong, "fingerprint": fingerprints(rows)}).with_row_index()
+    table = pl.DataFrame({"group": groups, "wrong": wrong, "fingerprint": rows.fingerprints()}).with_row_index()
     chosen = (
         table.sample(fraction=1, shuffle=True, seed=0)
+        .filter(pl.int_range(pl.len()).over("group") < _CANDIDATES)
         .unique(["group", "fingerprint"], keep="first", maintain_order=True)
         .with_columns(size=pl.len().over("group"), turn=pl.int_range(pl.len()).over("group"))
         .sort("size", "group", descending=[True, False], maintain_order=True)

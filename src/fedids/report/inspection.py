@@ -9,11 +9,12 @@ from fedids.detection.model import Model
 from fedids.features.rows import Rows
 from fedids.report.audit.checks import audit_of
 from fedids.report.audit.leakage import telling_columns
-from fedids.report.audit.overlap import is_unseen, training_rows
+from fedids.report.audit.overlap import held_out_rows, is_unseen, training_rows
 from fedids.report.embedding import Embedding, Matrix, embedding_of
 from fedids.report.figures import Scores
 from fedids.simulation.partition import Partition
 from fedids.simulation.run import Finished
+from fedids.storage.frames import Frames
 from fedids.tables.labels import is_benign_class
 
 
@@ -22,19 +23,17 @@ class Inspection:
 
     def __init__(self, model: Model, partition: Partition) -> None:
         self._schema = schema = model.schema
-        self._frame = frame = pl.concat(partition.test, how="diagonal")
-        self._training, self._test = training_rows(partition), Rows.from_frame(frame, schema)
+        self._training, self._test = training_rows(partition), held_out_rows(partition)
         self._unseen = is_unseen(self._test, self._training)
-        self._verdicts = model.decide(frame)
-        blank = pl.repeat(None, frame.height, dtype=pl.String, eager=True)
-        self._labels = labels = frame.get_column(schema.label or "", default=blank)
+        self._judged = judged = pl.concat(_judged(model, frame) for frame in partition.test)
+        labels = judged["label"]
         benign = labels.is_in([name for name in labels.drop_nulls().unique() if is_benign_class(name, schema)])
         sides = (side.fill_null(False).to_numpy() for side in (benign, ~benign))
-        self._scores = Scores(self._verdicts.score, self._verdicts.attack, *sides)
+        self._scores = Scores(judged["score"].to_numpy(), judged["attack"].to_numpy(), *sides)
 
     def audit(self, metrics: Metrics) -> Metrics:
-        schema, classes = self._schema, self._verdicts.classes[self._unseen]
-        unseen = score_frames(schema, lambda _: classes, [self._frame.filter(self._unseen)], schema.label)
+        schema, judged = self._schema, Frames.of(self._judged.select("label", "class").filter(self._unseen))
+        unseen = score_frames(schema, lambda frame: frame["class"].to_numpy(), judged, "label")
         return audit_of(metrics, unseen, telling_columns(self._training, self._test, schema))
 
     def scores(self) -> dict[str, Scores]:
@@ -44,7 +43,7 @@ class Inspection:
 
     def novel(self) -> tuple[int, int]:
         """How many attacks, and how many benign rows, the novelty score alone flagged."""
-        unknown = self._verdicts.unknown
+        unknown = self._judged["unknown"].to_numpy()
         return int(unknown[self._scores.attack].sum()), int(unknown[self._scores.benign].sum())
 
     def embedding(self, finished: Finished) -> Embedding | None:
@@ -56,4 +55,12 @@ class Inspection:
 
         verdicts = pl.Series(["no label, passed", "no label, flagged"]).gather(scores.flagged.astype(np.uint8))
         wrong = np.where(scores.flagged, scores.benign, scores.attack)
-        return embedding_of(self._test, self._labels.fill_null(verdicts), wrong, embed)
+        return embedding_of(self._test, self._judged["label"].fill_null(verdicts), wrong, embed)
+
+
+def _judged(model: Model, frame: pl.DataFrame) -> pl.DataFrame:
+    """The little that is kept of each row of a conformed frame."""
+    verdicts, blank = model.decide(frame), pl.repeat(None, frame.height, dtype=pl.String, eager=True)
+    columns = {name: getattr(verdicts, name) for name in ("score", "attack", "unknown")}
+    label = frame.get_column(model.schema.label or "", default=blank)
+    return pl.DataFrame({**columns, "class": verdicts.classes.astype(np.int16), "label": label})

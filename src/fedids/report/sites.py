@@ -39,12 +39,12 @@ def _flagged(finished: Finished, model: Model, data: SiteData) -> Metrics:
     rows = data.test if len(data.test) else data.validation
     is_benign = np.isin(rows.labels, np.flatnonzero(model.schema.is_benign))
     is_presumed = finished.state.get(Presumed) or not (is_benign.any() or finished.setup.recipe.data.coordinator_rows)
-    checked = rows.take(is_benign | (rows.labels == UNLABELLED) if is_presumed else is_benign)
-    features = model.rule.encoder.encode(checked)
+    checked = rows.select(is_benign | (rows.labels == UNLABELLED) if is_presumed else is_benign)
+    features = map(model.rule.encoder.encode, checked.batches(width=finished.setup.width))
     return {
         "rows": len(data.training) + len(data.validation),
         "part": "test" if len(data.test) else "validation",
         "labelled": bool(0 < is_benign.sum() == len(checked)),
         "checked": len(checked),
-        "flagged": int(model.rule.decide(features, model.logits(features)).attack.sum()),
+        "flagged": sum(int(model.rule.decide(batch, model.logits(batch)).attack.sum()) for batch in features),
     }

@@ -4,24 +4,28 @@ import hashlib
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from fedids.data.agreement import LeftOut, agree_schema, choose_label, keep_shared, stack
+from fedids.data.agreement import LeftOut, agree_schema, choose_label, keep_shared
 from fedids.data.known import KNOWN
 from fedids.data.site_data import SiteData, derive_seed
 from fedids.data.sources import Sources, Table, Traffic, hashes_of
 from fedids.data.splits import DEFAULT_SITES, split_rows
-from fedids.detection.bursts import without_bursts
+from fedids.detection.bursts import in_bursts
 from fedids.errors import FedidsError
 from fedids.features.lasting import rows_to_learn, with_rounded_copies
-from fedids.features.rows import OUTSIDE_SCHEMA, Rows
-from fedids.features.sets import feature_set, flow_features
+from fedids.features.rows import OUTSIDE_SCHEMA, StoredRows
+from fedids.features.sets import FlowFeatures, feature_set, flow_features
 from fedids.progress import Progress
 from fedids.site.behaviours import behaviours_of
 from fedids.site.habits import Habits
+from fedids.storage.arrays import positions_of
+from fedids.storage.frames import Frames
+from fedids.storage.scratch import Scratch
 from fedids.tables.cells import as_names, labels_in
 from fedids.tables.schema import Schema
 from fedids.text import listed
@@ -43,7 +47,7 @@ class Partition:
     schema: Schema
     sites: Mapping[str, SiteData]
     coordinator: SiteData | None
-    test: list[pl.DataFrame]
+    test: Frames
     left_out: LeftOut
     hashes: dict[str, str]
     traffic: Mapping[str, Traffic] = field(default_factory=dict)
@@ -69,14 +73,12 @@ def load_partition(sources: Sources, recipe: Recipe, progress: Progress | None =
     are_sites = len(inputs) > 1 or isinstance(sources.data, Mapping)
     if are_sites and (recipe.data.sites not in (None, len(inputs)) or recipe.data.split != "iid"):
         raise FedidsError("Each input is a site already. Leave out --sites and --split.")
-    features = sources.features
-    tables = {
-        name: Table.read(data, features, sources.exclude, keeps_traffic=sources.keeps_traffic)
-        for name, data in inputs.items()
-    }
+    features, scratch = sources.features, sources.scratch
+    read = partial(Table.read, features=features, scratch=scratch, exclude=sources.exclude)
+    tables = {name: read(data, keeps_traffic=sources.keeps_traffic) for name, data in inputs.items()}
     traffic = {name: table.traffic for name, table in tables.items() if table.traffic is not None}
-    own = [] if sources.coordinator_data is None else [Table.read(sources.coordinator_data, features, sources.exclude)]
-    given_test = [] if test_input is None else [Table.read(test_input, features)]
+    own = [] if sources.coordinator_data is None else [read(sources.coordinator_data)]
+    given_test = [] if test_input is None else [read(test_input, exclude=None)]
     _check_one_kind([*tables.values(), *own, *given_test])
     hashes = hashes_of([*tables.values(), *own, *given_test])
 
@@ -87,9 +89,10 @@ def load_partition(sources: Sources, recipe: Recipe, progress: Progress | None =
     parts = {name: _part(tables.pop(name), verdicts[name], test_share, recipe) for name in inputs}
     schema, left_out = _agree([kept for kept, _ in parts.values()] + own, label, sources, recipe)
 
-    sites, coordinator = _deal(parts, own, schema, recipe, are_sites=are_sites)
-    tests = [table.conformed(schema) for table in given_test or [test for _, test in parts.values()]]
-    partition = Partition(schema, sites, coordinator, tests, left_out, hashes, traffic, are_sites)
+    sites, coordinator = _deal(parts, own, schema, recipe, scratch, are_sites=are_sites)
+    tests = given_test or [test for _, test in parts.values()]
+    test = Frames.store(scratch, (frame for table in tests for frame in table.conformed(schema)))
+    partition = Partition(schema, sites, coordinator, test, left_out, hashes, traffic, are_sites)
     _announce(partition)
     return partition
 
@@ -98,17 +101,18 @@ def own_data(name: str, table: Table, schema: Schema, recipe: Recipe, site_file:
     """A deployed site's rows, parted just as a run on one machine parts a site's file."""
     verdicts = Verdicts(flow_features(schema), schema.label, schema=schema)
     kept, test = _part(table, verdicts.of_site(site_file) if site_file else verdicts, recipe.data.test, recipe)
-    return _site_data(name, _rows(kept, schema), _rows(test, schema), schema, recipe)
+    return _site_data(name, kept.rows(schema), test.rows(schema), schema, recipe, table.scratch)
 
 
 def coordinator_data(table: Table | None, schema: Schema, recipe: Recipe) -> SiteData | None:
     """A deployed coordinator's own rows, if it has any."""
-    return _coordinator_data(_rows(table, schema) if table else None, recipe, by_time=feature_set(schema).is_traffic)
+    rows = table.rows(schema) if table else None
+    return _coordinator_data(rows, recipe, Scratch(), by_time=feature_set(schema).is_traffic)
 
 
 def _agree(training: list[Table], label: str | None, sources: Sources, recipe: Recipe) -> tuple[Schema, LeftOut]:
     source = training[0].source if len(training) == 1 else "The training data"
-    schema, left_out = agree_schema(Table(source, stack([table.frame for table in training])), label, sources)
+    schema, left_out = agree_schema(Table(source, Frames.concat(table.frames for table in training)), label, sources)
     if sources.schema is None and schema.name not in KNOWN:
         schema, unshared = keep_shared(schema, training)
         left_out |= unshared
@@ -119,23 +123,29 @@ def _agree(training: list[Table], label: str | None, sources: Sources, recipe: R
 
 
 def _deal(
-    parts: Mapping[str, tuple[Table, Table]], own: list[Table], schema: Schema, recipe: Recipe, *, are_sites: bool
+    parts: Mapping[str, tuple[Table, Table]],
+    own: list[Table],
+    schema: Schema,
+    recipe: Recipe,
+    scratch: Scratch,
+    *,
+    are_sites: bool,
 ) -> tuple[dict[str, SiteData], SiteData | None]:
     """The rows of each site and of the coordinator. Inputs that are sites keep their own test rows."""
-    rows = {name: _rows(kept, schema) for name, (kept, _) in parts.items()}
-    tests = {name: _rows(test, schema) for name, (_, test) in parts.items() if are_sites}
+    rows = {name: kept.rows(schema) for name, (kept, _) in parts.items()}
+    tests = {name: test.rows(schema) for name, (_, test) in parts.items() if are_sites}
     if not are_sites:
         [(name, (kept, _))] = parts.items()
         count = recipe.data.sites
         if count is None and kept.flows and recipe.data.split == "iid":
             count = min(DEFAULT_SITES, max(1, len(rows[name]) // _FEW_FLOWS))
-        shares = split_rows(kept.frame, rows[name].labels, recipe.data.split, count, recipe.seed)
-        rows = {site: rows[name].take(which) for site, which in shares.items()}
-    coordinator = _rows(own[0], schema) if own else None
+        shares = split_rows(kept.frames, rows[name].labels, recipe.data.split, count, recipe.seed)
+        rows = {site: rows[name].select(which) for site, which in shares.items()}
+    coordinator = own[0].rows(schema) if own else None
     if recipe.data.coordinator_rows and not own:
         rows, coordinator = _move_to_coordinator(rows, recipe)
-    sites = {name: _site_data(name, rows[name], tests.get(name), schema, recipe) for name in rows}
-    return sites, _coordinator_data(coordinator, recipe, by_time=bool(own) and own[0].flows)
+    sites = {name: _site_data(name, rows[name], tests.get(name), schema, recipe, scratch) for name in rows}
+    return sites, _coordinator_data(coordinator, recipe, scratch, by_time=bool(own) and own[0].flows)
 
 
 def _check_one_kind(tables: list[Table]) -> None:
@@ -149,29 +159,29 @@ def _part(table: Table, verdicts: Verdicts, test_share: float, recipe: Recipe) -
     table, label, features = verdicts.without_suspects(table), verdicts.label, verdicts.features
     kept, test = table.hold_out(label, test_share, recipe.seed)
     if recipe.data.fraction < 1:
-        used, _ = Table(table.source, table.frame[kept]).hold_out(label, 1 - recipe.data.fraction, recipe.seed)
-        kept = kept[used]
-    training = table.frame[kept]
+        kept, _ = kept.hold_out(label, 1 - recipe.data.fraction, recipe.seed)
     if table.flows and recipe.novelty and recipe.trim:
-        training = without_bursts(training, label, table.source, features)
+        kept = kept.without(in_bursts(kept.frames, label, table.source), features)
     if table.flows and recipe.novelty:
-        rows = rows_to_learn(training, fixed=labels_in(training, label).is_not_null())
-        training = with_rounded_copies(training, rows, features) if recipe.min_rows > 1 else training[rows]
-    return verdicts.with_attacks(Table(table.source, training)), Table(table.source, table.frame[test])
+        learned = (_to_learn(flows, label, features, recipe) for flows in kept.frames.in_even_batches())
+        kept = kept.part(Frames.store(table.scratch, learned))
+    return verdicts.with_attacks(kept), test
 
 
-def _rows(table: Table, schema: Schema) -> Rows:
-    return Rows.from_frame(table.conformed(schema), schema)
+def _to_learn(flows: pl.DataFrame, label: str | None, features: FlowFeatures, recipe: Recipe) -> pl.DataFrame:
+    rows = rows_to_learn(flows, fixed=labels_in(flows, label).is_not_null())
+    return with_rounded_copies(flows, rows, features) if recipe.min_rows > 1 else flows[rows]
 
 
-def _site_data(name: str, rows: Rows, test: Rows | None, schema: Schema, recipe: Recipe) -> SiteData:
+def _site_data(
+    name: str, rows: StoredRows, test: StoredRows | None, schema: Schema, recipe: Recipe, scratch: Scratch
+) -> SiteData:
     if outside := np.count_nonzero(rows.labels == OUTSIDE_SCHEMA):
         log.warning("%s: %s rows have a label that is not in the schema, and train nothing.", name, f"{outside:,}")
     if feature_set(schema).is_traffic and len(rows) < _FEW_FLOWS:
         log.warning("%s has only %d flows to learn from, so its normal traffic may be flagged.", name, len(rows))
-    data = SiteData.part(
-        rows, recipe.data.validation, derive_seed(recipe.seed, name), by_time=feature_set(schema).is_traffic, test=test
-    )
+    seed, by_time = derive_seed(recipe.seed, name), feature_set(schema).is_traffic
+    data = SiteData.part(rows, recipe.data.validation, seed, scratch, by_time=by_time, test=test)
     if 0 < len(data.training) < recipe.min_rows:
         log.warning(
             "%s has under %d rows to train on (min_rows), so it teaches the model nothing.", name, recipe.min_rows
@@ -179,7 +189,7 @@ def _site_data(name: str, rows: Rows, test: Rows | None, schema: Schema, recipe:
     return data
 
 
-def _coordinator_data(rows: Rows | None, recipe: Recipe, *, by_time: bool) -> SiteData | None:
+def _coordinator_data(rows: StoredRows | None, recipe: Recipe, scratch: Scratch, *, by_time: bool) -> SiteData | None:
     if rows is None and recipe.coordinator:
         raise FedidsError("This recipe trains at the coordinator. Give --coordinator-data or --coordinator-rows.")
     if rows is None:
@@ -188,13 +198,13 @@ def _coordinator_data(rows: Rows | None, recipe: Recipe, *, by_time: bool) -> Si
         raise FedidsError(
             "The coordinator's rows have no labels. Give it a labelled file, or name the column with --label."
         )
-    return SiteData.part(rows, recipe.data.coordinator_validation, recipe.seed, by_time=by_time)
+    return SiteData.part(rows, recipe.data.coordinator_validation, recipe.seed, scratch, by_time=by_time, test=None)
 
 
-def _move_to_coordinator(sites: Mapping[str, Rows], recipe: Recipe) -> tuple[dict[str, Rows], Rows]:
+def _move_to_coordinator(sites: Mapping[str, StoredRows], recipe: Recipe) -> tuple[dict[str, StoredRows], StoredRows]:
     """Move labelled rows, drawn at random, to the coordinator, and hide the labels of the rest."""
-    pooled, wanted = Rows.concatenate(list(sites.values())), recipe.data.coordinator_rows
-    labelled = np.flatnonzero(pooled.labels >= 0)
+    pooled, wanted = StoredRows.concatenate(list(sites.values())), recipe.data.coordinator_rows
+    labelled = positions_of(pooled.labels >= 0)
     if wanted > len(labelled):
         raise FedidsError(
             f"The coordinator is to hold {wanted:,} labelled rows, but there are only {len(labelled):,} to train on. "
@@ -203,8 +213,10 @@ def _move_to_coordinator(sites: Mapping[str, Rows], recipe: Recipe) -> tuple[dic
     moved = np.zeros(len(pooled), bool)
     moved[np.random.default_rng(derive_seed(recipe.seed, "moved")).permutation(labelled)[:wanted]] = True
     by_site = np.split(moved, np.cumsum([len(rows) for rows in sites.values()])[:-1])
-    kept = {name: rows.take(~gone).without_labels() for (name, rows), gone in zip(sites.items(), by_site, strict=True)}
-    return kept, pooled.take(moved)
+    kept = {
+        name: rows.select(~gone).without_labels() for (name, rows), gone in zip(sites.items(), by_site, strict=True)
+    }
+    return kept, pooled.select(moved)
 
 
 def _announce(partition: Partition) -> None:

@@ -50,10 +50,11 @@ def plain_numbers(text: pl.Series) -> tuple[pl.Series, pl.Series]:
     return _finite(numbers), unread.filter(unread.is_in(strays)).str.strip_chars() if strays else text.clear()
 
 
-def to_numbers(column: pl.Series, source: str, rows_before: int = 0) -> pl.Series:
+def to_numbers(column: pl.Series, source: str, rows_before: int = 0, *, is_sure: bool = False) -> pl.Series:
     """Float64, with null for whatever is missing, not finite or a stray word.
 
-    A cell that is a number in some other notation is refused: to call it missing would lose it in silence.
+    A cell that is a number in some other notation is refused: to call it missing would lose it in silence. So is a
+    column of nothing but words, unless the table's other rows make it sure that it holds numbers.
     """
     if isinstance(column.dtype, pl.Duration):
         return column.dt.total_microseconds() / 1e6
@@ -67,7 +68,7 @@ def to_numbers(column: pl.Series, source: str, rows_before: int = 0) -> pl.Serie
     if len(unclear):
         row = rows_before + (text.str.strip_chars() == unclear[0]).arg_true()[0] + 1
         raise unclear_number(unclear[0], column.name, row, source)
-    if len(strays) > max(2, len(text) / 2) and not numbers.count():
+    if len(strays) > max(2, len(text) / 2) and not numbers.count() and not is_sure:
         raise FedidsError(
             f"{source}: column {column.name!r} should hold numbers but holds text such as {strays[0][:40]!r}. "
             "Give it in the form it had in training."

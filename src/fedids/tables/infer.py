@@ -8,10 +8,10 @@ import polars as pl
 
 from fedids.errors import FedidsError
 from fedids.tables.cells import key, name_of, to_names
+from fedids.tables.column_types import typed
 from fedids.tables.conform import to_categories
 from fedids.tables.labels import is_benign_name, obvious_benign
 from fedids.tables.leaks import leak
-from fedids.tables.reading import typed
 from fedids.tables.schema import ATTACK, BENIGN, Column, Schema
 from fedids.text import listed
 
@@ -49,9 +49,9 @@ def find_column(frame: pl.DataFrame, name: str, source: str) -> str:
 
 
 def infer_schema(
-    training: pl.DataFrame, label: str | None, benign: Sequence[str], source: str
+    training: pl.DataFrame, label: str | None, benign: Sequence[str], source: str, share: float = 1
 ) -> tuple[Schema, dict[str, str]]:
-    """A schema for these rows, and the reason for each column that it leaves out."""
+    """A schema for these rows, which are a `share` of all, and the reason for each column that it leaves out."""
     if label is None and benign:
         raise FedidsError(
             f"--benign names a class, but {source} is read without labels. Name their column with --label."
@@ -61,7 +61,7 @@ def infer_schema(
     columns, left_out = [], {}
     for cells in (typed(column, source) for column in training if column.name != label):
         if reason := (
-            "empty" if not cells.count() else leak(cells, labels, classes.get("benign", ())) or free_text(cells)
+            "empty" if not cells.count() else leak(cells, labels, classes.get("benign", ()), share) or free_text(cells)
         ):
             left_out[cells.name] = reason
         elif cells.dtype == pl.String:

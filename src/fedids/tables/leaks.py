@@ -50,18 +50,21 @@ _ENOUGH_ROWS = 20
 _UNIX_SECONDS = (9.4e8, 2.6e9)
 
 
-def leak(column: pl.Series, labels: pl.Series | None, benign: Sequence[str]) -> str | None:
-    """Why a column must not be a feature, or None if it may be. `labels` are the rows' class names."""
+def leak(column: pl.Series, labels: pl.Series | None, benign: Sequence[str], share: float = 1) -> str | None:
+    """Why a column must not be a feature, or None if it may be.
+
+    `labels` are the rows' class names, and the rows are a `share` of the table's.
+    """
     name, cells = _words(column.name), column.drop_nulls()
-    reason = _by_name(name, cells) or _by_content(name, cells)
+    reason = _by_name(name, cells) or _by_content(name, cells, share)
     return reason or (LABEL if _restates(column, name, labels, benign) else None)
 
 
-def identifier(column: pl.Series) -> str | None:
+def identifier(column: pl.Series, share: float = 1) -> str | None:
     """Why a column may be neither a feature nor a label: it says who, where or when."""
     name, cells = _words(column.name), column.drop_nulls()
     reason = _by_name(name, cells)
-    return _by_content(name, cells) if reason in (None, LABEL) else reason
+    return _by_content(name, cells, share) if reason in (None, LABEL) else reason
 
 
 def identifier_among(values: Sequence[str]) -> str | None:
@@ -77,7 +80,7 @@ def _by_name(name: str, cells: pl.Series) -> str | None:
     return None
 
 
-def _by_content(name: str, cells: pl.Series) -> str | None:
+def _by_content(name: str, cells: pl.Series, share: float) -> str | None:
     if cells.dtype == pl.String:
         sample = cells.gather_every(max(1, len(cells) // _SAMPLE_ROWS))
         for reason, pattern in _CONTENTS.items():
@@ -86,7 +89,7 @@ def _by_content(name: str, cells: pl.Series) -> str | None:
     elif len(cells) >= _ENOUGH_ROWS:
         if _is_clock(cells, name):
             return TIME
-        if _is_counter(cells, name):
+        if _is_counter(cells, name, share):
             return ROW_ID
     return None
 
@@ -121,7 +124,7 @@ def _is_clock(cells: pl.Series, name: str) -> bool:
     return bool(in_range and (named or high < 1.1 * low)) or (name == "time" and cells.is_sorted())
 
 
-def _is_counter(cells: pl.Series, name: str) -> bool:
+def _is_counter(cells: pl.Series, name: str, share: float) -> bool:
     """Whole numbers that count rows: nearly in sequence, or shuffled but distinct and densely packed."""
     values = cells.to_numpy()
     steps = np.diff(values[:_SAMPLE_ROWS])
@@ -130,7 +133,7 @@ def _is_counter(cells: pl.Series, name: str) -> bool:
     # Holding rows out leaves gaps, and joined files start again.
     if np.mean((steps >= 1) & (steps <= 4)) > 0.9 and np.mean(steps == 1) > 0.5:
         return True
-    dense = np.ptp(values) < 2 * len(values) and len(values) >= 10 * _ENOUGH_ROWS
+    dense = np.ptp(values) < 2 * len(values) / share and len(values) >= 10 * _ENOUGH_ROWS
     return bool((dense or name.endswith(" id")) and cells.n_unique() == len(cells))
 
 

@@ -5,15 +5,16 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
-from fedids.data.agreement import stack
 from fedids.data.sources import Table
 from fedids.features.sets import FlowFeatures
-from fedids.features.windows import Windows
 from fedids.site.suspects import Suspects
+from fedids.storage.frames import Frames
 from fedids.tables.cells import key, labels_in
 from fedids.tables.labels import is_benign_class, is_benign_label, to_classes
+from fedids.tables.samples import stack
 from fedids.tables.schema import ATTACK, Schema
 from fedids.text import listed
 from fedids.training.site_files import file_names
@@ -54,11 +55,9 @@ class Verdicts:
         """The flows are counted again, as if those had never been. One that is labelled as an attack stays."""
         if not table.flows or self.suspects.patterns.is_empty():
             return table
-        labels = labels_in(table.frame, self.label)
-        attacks = [name for name in labels.drop_nulls().unique() if not self._is_benign(name)]
-        keep = self.suspects.keep(table.frame, labels.is_in(attacks).fill_null(False))
+        keep = np.concatenate([self._keep(flows) for flows in table.frames])
         self.suspects.tell(table.source)
-        return table if keep.all() else replace(table, frame=self.features.add(table.frame.filter(keep), Windows()))
+        return table.without(~keep, self.features)
 
     def with_attacks(self, training: Table) -> Table:
         """Their flows come first, since it is a site's last rows that are held out."""
@@ -72,7 +71,12 @@ class Verdicts:
         flows = pl.concat(samples).unique(["start", "src_ip", "src_port", "dst_ip", "dst_port"], maintain_order=True)
         flows = flows.drop("label", "verdict", "score").with_columns(self._classes(flows["label"]).alias(self.label))
         log.info("%s: %s flows of %d confirmed attacks are labels.", training.source, f"{flows.height:,}", len(samples))
-        return replace(training, frame=stack([training.frame.clear(), flows, training.frame]))
+        return training.part(Frames.concat([Frames.of(stack([training.frames.empty, flows])), training.frames]))
+
+    def _keep(self, flows: pl.DataFrame) -> pl.Series:
+        labels = labels_in(flows, self.label)
+        attacks = [name for name in labels.drop_nulls().unique() if not self._is_benign(name)]
+        return self.suspects.keep(flows, labels.is_in(attacks).fill_null(False))
 
     def _classes(self, names: pl.Series) -> pl.Series:
         """A class that the run does not have is just an attack, and its name goes nowhere."""

@@ -13,12 +13,13 @@ from fedids.models.neural.learner import Floats, Labels
 from fedids.models.neural.settings import Training
 from fedids.models.unlabelled import Presumed
 from fedids.privacy.disclosure import capped, coarse
+from fedids.storage.arrays import Selection, Stored, batches, positions_of
 
 if TYPE_CHECKING:
     from fedids.models.neural.family import NeuralFamily
 
 
-def row_weights(family: "NeuralFamily", state: State, labels: Labels, training: Training) -> Array:
+def row_weights(family: "NeuralFamily", state: State, labels: Array, training: Training) -> Array:
     """Each training row's weight, or 0 if it is not trained on. The fleet's rows weigh up to about 1 in all.
 
     However rare its class, no row has over 1 / `min_rows` of its site's weight. A site with fewer rows has none.
@@ -37,8 +38,8 @@ def row_weights(family: "NeuralFamily", state: State, labels: Labels, training: 
 
 
 def examples(
-    family: "NeuralFamily", state: State, features: Floats, labels: Labels, training: Training, seed: int
-) -> tuple[Floats, Labels, Array]:
+    family: "NeuralFamily", state: State, features: Stored, labels: Array, training: Training, seed: int
+) -> tuple[Stored, Labels, Array]:
     """The features, classes and weights of the rows to train on."""
     weights = row_weights(family, state, labels, training)
     is_presumed = (labels == UNLABELLED) & (weights > 0) & training.needs_labels
@@ -49,11 +50,13 @@ def examples(
         worth = weight * class_rows.sum() * (1 + state[Presumed].weight(class_rows, 0))
         wanted = max(training.steps * training.batch or math.ceil(worth), family.min_rows)
         random = np.random.default_rng(derive_seed(seed, "presumed"))
-        drawn = random.permutation(np.flatnonzero(is_presumed))[:wanted]
+        drawn = random.permutation(positions_of(is_presumed))[:wanted]
         weights[is_presumed], labels = 0, labels.copy()
-        weights[drawn], labels[drawn] = weight / len(drawn), _benign_classes(family, state, features[drawn], random)
-    used = weights > 0
-    return (features, labels, weights) if used.all() else (features[used], labels[used], weights[used])
+        classes = [_benign_classes(family, state, batch, random) for batch in batches(features, drawn)]
+        weights[drawn], labels[drawn] = weight / len(drawn), np.concatenate(classes)
+    if not (used := weights > 0).all():
+        features, labels, weights = Selection(features, used), labels[used], weights[used]
+    return features, labels.astype(np.int64), weights
 
 
 def _benign_classes(family: "NeuralFamily", state: State, features: Floats, random: np.random.Generator) -> Labels:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedids.models.neural.settings import Training
+from fedids.storage.arrays import Stored
 
 if TYPE_CHECKING:
     import onnx
@@ -77,7 +78,7 @@ class Learner(Protocol):
     def trained_size(self, training: Training) -> int:
         """How many of the parameters, counted from the first, the objective changes."""
 
-    def train(self, weights: Weights, features: Floats, labels: Labels, local: LocalTraining) -> Trained:
+    def train(self, weights: Weights, features: Stored, labels: Labels, local: LocalTraining) -> Trained:
         """Train from `weights` on [rows, width] features, with a fresh optimiser and projection head."""
 
     def logits(self, weights: Weights, features: Floats) -> Floats:

@@ -9,6 +9,7 @@ from fedids.models.curves import loss_and_correct
 from fedids.models.neural.learner import Floats, Labels, Learner, LocalTraining, Trained, Weights
 from fedids.models.neural.optimizers import Optimizer
 from fedids.models.neural.settings import NetworkSettings, Training
+from fedids.storage.arrays import Stored
 
 if TYPE_CHECKING:
     import onnx
@@ -37,7 +38,7 @@ class MlpLearner:
     def trained_size(self, training: Training) -> int:
         return sum(self._sizes[:-1] if training.encoder_only else self._sizes)
 
-    def train(self, weights: Weights, features: Floats, labels: Labels, local: LocalTraining) -> Trained:
+    def train(self, weights: Weights, features: Stored, labels: Labels, local: LocalTraining) -> Trained:
         if self._trainer:
             return self._trainer.train(weights, features, labels, local)
         parameters, random = weights["parameters"].copy(), np.random.default_rng(local.seed)
@@ -47,9 +48,9 @@ class MlpLearner:
         seen, loss_sum, correct = 0, 0.0, 0
         with np.errstate(all="ignore"):  # whoever takes the weights finds what is not finite
             for rows in local.blocks(len(features), random):
-                truth, logits = labels[rows], np.empty((len(rows), self._classes), np.float32)
+                block, truth, logits = features[rows], labels[rows], np.empty((len(rows), self._classes), np.float32)
                 for batch in local.batches(len(rows)):
-                    drawn = local.inputs(features.take(rows[batch], axis=0))
+                    drawn = local.inputs(block[batch])
                     *inputs, logits[batch] = self._forward(layers, drawn, random)
                     self._backward(layers, gradients, inputs, logits[batch], truth[batch])
                     optimizer.step()

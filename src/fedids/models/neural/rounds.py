@@ -17,6 +17,7 @@ from fedids.models.neural.learner import Floats, LocalTraining
 from fedids.models.neural.settings import Training
 from fedids.privacy.disclosure import nearest_power
 from fedids.privacy.layout import Arrays, Field, Layout
+from fedids.storage.arrays import Stored
 
 if TYPE_CHECKING:
     from fedids.models.neural.family import NeuralFamily
@@ -97,7 +98,7 @@ class AveragingRound(Round):
             share = nearest_power(share, 2)
         return min(float(share), 1.0)
 
-    def _features(self, state: State, site: SiteData, part: Part) -> Floats:
+    def _features(self, state: State, site: SiteData, part: Part) -> Stored:
         return site.features(part, state[FleetProfile].encoder(self.family.schema, self.family.features))
 
     def _train(self, state: State, site: SiteData, training: Training, seed: int) -> tuple[Network, Array]:

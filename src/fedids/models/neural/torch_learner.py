@@ -23,6 +23,7 @@ from fedids.models.neural.objectives import projection_head, unlabelled_loss
 from fedids.models.neural.optimizers import Optimizer
 from fedids.models.neural.repeatable import find_device, repeatable
 from fedids.models.neural.settings import NetworkSettings, Training
+from fedids.storage.arrays import Stored
 
 if TYPE_CHECKING:
     import onnx
@@ -56,7 +57,7 @@ class TorchLearner:
     def trained_size(self, training: Training) -> int:
         return self._encoder_size if training.encoder_only else len(self._gradient)
 
-    def train(self, weights: Weights, features: Floats, labels: Labels, local: LocalTraining) -> Trained:
+    def train(self, weights: Weights, features: Stored, labels: Labels, local: LocalTraining) -> Trained:
         training, seen, loss_sum, correct = local.training, 0, 0.0, 0
         with repeatable(self._device, local.seed):
             self._rows_met = 0
@@ -71,7 +72,7 @@ class TorchLearner:
                 no_proximal = training.model_copy(update={"proximal": 0.0})
                 optimizers.append(Optimizer(*flatten_parameters(head, self._device), no_proximal, local.rate_scale))
             for rows in local.blocks(len(features), np.random.default_rng(local.seed)):
-                drawn = local.inputs(features.take(rows, axis=0))
+                drawn = local.inputs(features[rows])
                 block = torch.as_tensor(drawn, dtype=torch.float32, device=self._device)
                 if training.needs_labels:
                     loss, right = self._train_with_labels(block, labels[rows], local, optimizers[0])

@@ -1,5 +1,6 @@
 """Boosted trees as a family of classifiers."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
@@ -13,11 +14,12 @@ from fedids.federation.step import Array, State
 from fedids.models.family import Family, FleetProfile, Quantiles, taught_rows
 from fedids.models.trees.cuts import Thresholds
 from fedids.models.trees.forest import Forest, Tree, as_logits
-from fedids.models.trees.gradients import Gradients, Scores
+from fedids.models.trees.gradients import Gradients, Scores, StoredGradients
 from fedids.models.trees.rounds import LeafStep, SplitStep, TreeRound
 from fedids.models.trees.settings import TreeSettings
 from fedids.models.unlabelled import Presumed
 from fedids.privacy.disclosure import coarse
+from fedids.storage.arrays import Stored, spans, store
 from fedids.tables.schema import Schema
 
 if TYPE_CHECKING:
@@ -76,18 +78,25 @@ class TreeFamily(Family):
     def scores(self, state: State, site: SiteData, part: Part) -> Scores:
         """Each tree is put to a site's rows once."""
         features, kept = self._features(state, site, part), site.cache.get(f"{part} scores")
-        scores = Scores.of(state[Forest], features, kept[1] if kept and kept[0] is features else None)
+        scores = Scores.of(state[Forest], features, kept[1] if kept and kept[0] is features else None, site.scratch)
         site.cache[f"{part} scores"] = features, scores
         return scores
 
-    def gradients(self, state: State, site: SiteData) -> Gradients | None:
+    def gradients(self, state: State, site: SiteData) -> StoredGradients | None:
         """None if the site has no row to train on. They are worked out once for each tree."""
-        scores, kept = self.scores(state, site, "training"), site.cache.get("gradients")
-        if not kept or kept[0] is not scores:
-            labels, weights = self._targets(state, site.training.labels, scores.units)
-            features = self._features(state, site, "training")
-            kept = site.cache["gradients"] = scores, Gradients.of(features, scores.units, labels, weights)
-        return cast(Gradients | None, kept[1])
+        scores = self.scores(state, site, "training")
+        if site.cache.get("gradients", [None])[0] is not scores:
+            site.cache.pop("gradients", None)  # the last tree's make room first
+            arrays = store(site.scratch, ([*vars(batch).values()] for batch in self._gradients(state, site, scores)))
+            site.cache["gradients"] = scores, StoredGradients(*arrays) if arrays else None
+        return cast(StoredGradients | None, site.cache["gradients"][1])
+
+    def _gradients(self, state: State, site: SiteData, scores: Scores) -> Iterator[Gradients]:
+        features = self._features(state, site, "training")
+        for span in spans(*features.shape):
+            units = scores.units[span]
+            if found := Gradients.of(features[span], units, *self._targets(state, site.training.labels[span], units)):
+                yield found
 
     def _targets(self, state: State, labels: Array, units: Array) -> tuple[Array, Array]:
         """Each row's class and weight. A row that is presumed benign takes the likeliest benign class."""
@@ -100,5 +109,5 @@ class TreeFamily(Family):
             labels = np.where(is_unlabelled, benign[units[:, benign].argmax(axis=1)], labels)
         return labels, weights
 
-    def _features(self, state: State, site: SiteData, part: Part) -> Matrix:
+    def _features(self, state: State, site: SiteData, part: Part) -> Stored:
         return site.features(part, state[FleetProfile].encoder(self.schema, self.features))

@@ -3,6 +3,7 @@
 Each row's are whole numbers that depend on that row alone, so their totals do not depend on which site holds it.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 from fedids.detection.novelty import Matrix
 from fedids.federation.step import Array
 from fedids.models.trees.forest import UNIT, Forest
+from fedids.storage.arrays import Stored, spans, store
+from fedids.storage.scratch import Scratch
 
 _EXPONENTIALS = np.rint(2**20 * np.exp(-np.arange(16 * UNIT) / UNIT))
 """Whole numbers too, whose sum over classes is the same in any order."""
@@ -22,16 +25,18 @@ class Scores:
     """The `units` [rows, classes] that a forest gives some rows."""
 
     forest: Forest
-    units: NDArray[np.int32]
+    units: Stored
 
     @classmethod
-    def of(cls, forest: Forest, features: Matrix, earlier: Self | None) -> Self:
+    def of(cls, forest: Forest, features: Stored, earlier: Self | None, scratch: Scratch) -> Self:
         """Only the trees that came after `earlier` are worked out, if those were the same rows' scores."""
-        if earlier is None or not forest.begins_with(earlier.forest):
-            return cls(forest, forest.units(features))
-        if forest.size == earlier.forest.size:
+        if earlier and not forest.begins_with(earlier.forest):
+            earlier = None
+        if earlier and forest.size == earlier.forest.size:
             return earlier
-        return cls(forest, earlier.units + forest[earlier.forest.size :].units(features))
+        later, parts = forest[earlier.forest.size if earlier else 0 :], spans(*features.shape)
+        units = ([later.units(features[span]) + (earlier.units[span] if earlier else 0)] for span in parts)
+        return cls(forest, *store(scratch, units))
 
 
 @dataclass(frozen=True)
@@ -59,3 +64,15 @@ class Gradients:
         chances = chances[:, rows]
         hessians = np.rint(chances * (1 - chances) * (UNIT * weights[rows])).astype(np.int16)
         return cls(features[rows], downhill.T[rows], hessians.T)
+
+
+@dataclass(frozen=True)
+class StoredGradients:
+    """The `Gradients` of all of a site's rows."""
+
+    features: Stored
+    downhill: Stored
+    hessians: Stored
+
+    def batches(self) -> Iterator[Gradients]:
+        return (Gradients(*(array[span] for array in vars(self).values())) for span in spans(*self.features.shape))

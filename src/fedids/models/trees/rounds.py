@@ -11,8 +11,9 @@ from fedids.models.curves import TALLIES, sample_tally, with_tallies
 from fedids.models.family import FleetProfile, Round
 from fedids.models.trees.cuts import Cuts
 from fedids.models.trees.forest import UNIT, Forest, Tree, as_logits
+from fedids.models.trees.gradients import Gradients
 from fedids.models.unlabelled import Presumed
-from fedids.privacy.layout import MAX_SITE_ROWS, Arrays, Field, Layout
+from fedids.privacy.layout import MAX_SITE_ROWS, Arrays, Field, Layout, added
 
 if TYPE_CHECKING:
     from fedids.models.trees.family import TreeFamily
@@ -57,8 +58,10 @@ class SplitStep(TreeRound):
         return super().sent(state) | state.only(Cuts)
 
     def contribute(self, state: State, site: SiteData, seed: int) -> Arrays | None:
-        if not (gradients := self.family.gradients(state, site)):
-            return None
+        gradients = self.family.gradients(state, site)
+        return added(self._sums(state, batch) for batch in gradients.batches()) if gradients else None
+
+    def _sums(self, state: State, gradients: Gradients) -> Arrays:
         below, cuts, signs = np.zeros(self.layout()["below"].shape), state[Cuts], self._signs()
         places = state[Tree].places(gradients.features, self.level)
         order, sizes = places.argsort(kind="stable"), np.bincount(places, minlength=len(below))
@@ -114,14 +117,16 @@ class LeafStep(TreeRound):
     def contribute(self, state: State, site: SiteData, seed: int) -> Arrays | None:
         if not (gradients := self.family.gradients(state, site)):
             return None
+        tallies = self._tally(state, site, "training"), self._tally(state, site, "validation")
+        return {**added(self._sums(state, batch) for batch in gradients.batches()), "tallies": np.array(tallies)}
+
+    def _sums(self, state: State, gradients: Gradients) -> Arrays:
         tree = state[Tree]
         places = tree.places(gradients.features, tree.depth)
-        sums = {
+        return {
             name: np.column_stack([np.bincount(places, column, 2**tree.depth) for column in getattr(gradients, name).T])
             for name in ("downhill", "hessians")
         }
-        tallies = self._tally(state, site, "training"), self._tally(state, site, "validation")
-        return {**sums, "tallies": np.array(tallies)}
 
     def advance(self, state: State, total: Arrays) -> State:
         settings = self.family.settings

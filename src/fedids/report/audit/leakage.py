@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedids.features.rows import Rows
+from fedids.features.rows import StoredRows
+from fedids.storage.arrays import positions_of
 from fedids.tables.schema import Schema
 
 _SAMPLE_ROWS = 4000
@@ -14,7 +15,7 @@ _FEWEST_ROWS = 10
 _LISTED = 5
 
 
-def telling_columns(training: Rows, test: Rows, schema: Schema) -> dict[str, float] | None:
+def telling_columns(training: StoredRows, test: StoredRows, schema: Schema) -> dict[str, float] | None:
     """The most telling columns, with their balanced accuracy on the test rows; None without both kinds of row.
 
     A column's values are cut into ranges, and each range is called after the kind of training row that favours it.
@@ -29,10 +30,10 @@ def telling_columns(training: Rows, test: Rows, schema: Schema) -> dict[str, flo
     return dict(sorted(scores.items(), key=lambda item: -item[1])[:_LISTED])
 
 
-def _sides(rows: Rows, schema: Schema) -> list[NDArray[Any]]:
+def _sides(rows: StoredRows, schema: Schema) -> list[NDArray[Any]]:
     """A sample of the benign rows and one of the attacks, each [rows, columns]."""
     benign = np.isin(rows.labels, np.flatnonzero(schema.is_benign))
-    sides = np.flatnonzero(benign), np.flatnonzero(~benign & (rows.labels >= 0))
+    sides = positions_of(benign), positions_of(~benign & (rows.labels >= 0))
     samples = [rows.take(np.random.default_rng(0).permutation(side)[:_SAMPLE_ROWS]) for side in sides]
     return [np.column_stack([sample.numbers, sample.codes]) for sample in samples]
 

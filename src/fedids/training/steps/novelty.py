@@ -1,6 +1,7 @@
 """The steps after training: trim the unlabelled rows, learn what is normal, and spend the false-alarm budget."""
 
 from dataclasses import dataclass
+from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,8 @@ from fedids.detection.trimming import Trim
 from fedids.features.rows import UNLABELLED
 from fedids.federation.step import State, Step
 from fedids.models.unlabelled import Presumed, is_taken_for_normal
-from fedids.privacy.layout import Arrays, Layout, counts
+from fedids.privacy.layout import Arrays, Layout, added, counts
+from fedids.storage.arrays import Stored, batches, spans
 from fedids.training.plan import Setup
 from fedids.training.state import Calibration, Normal, detector_of, rule_of
 
@@ -42,9 +44,11 @@ class TrimStep(NoveltyStep):
         if not (site.training.labels == UNLABELLED).any():
             return None
         view = _View.of(self.setup, state, site, "training")
-        numbers = view.features[view.passed, : len(self.setup.schema.numbers)]
-        min_rows = self.setup.recipe.min_rows
-        return _trim(self.setup, state).measure(numbers, self.turn, min_rows) if len(numbers) >= min_rows else None
+        if view.passed.sum() < (min_rows := self.setup.recipe.min_rows):
+            return None
+        trim, numbers = _trim(self.setup, state), len(self.setup.schema.numbers)
+        passed = batches(view.features, view.passed)
+        return added(trim.measure(features[:, :numbers], self.turn, min_rows) for features in passed)
 
     def advance(self, state: State, total: Arrays) -> State:
         return state.updated(_trim(self.setup, state).advance(total, self.turn), prefix="trim_")
@@ -66,9 +70,11 @@ class BaselineStep(NoveltyStep):
         training, validation = (_View.of(self.setup, state, site, part) for part in ("training", "validation"))
         if training.normal.sum() < self.setup.recipe.min_rows and not validation.normal.any():
             return None
-        benign = training.features[training.normal], site.training.codes[training.normal]
+        schema, min_rows = self.setup.schema, self.setup.recipe.min_rows
+        features = batches(training.features, training.normal)
+        codes = batches(site.training.codes, training.normal, self.setup.width)
         sums = {
-            **shared_moments(*benign, self.setup.schema, self.setup.recipe.min_rows),
+            **added(map(shared_moments, features, codes, repeat(schema), repeat(min_rows))),
             "margins": thresholds.histogram(validation.margins[validation.counted] - self._lowest),
             "unlabelled_rows": np.array([np.sum(training.unlabelled)]),
             "left_out_rows": np.array([np.sum(training.unlabelled & ~training.normal)]),
@@ -107,7 +113,8 @@ class CalibrateStep(NoveltyStep):
         if not validation.normal.any():
             return None
         normal, found = validation.normal, state[Normal]
-        distances = found.baseline(self.setup.schema).distances(validation.features[normal])
+        baseline = found.baseline(self.setup.schema)
+        distances = np.concatenate([baseline.distances(batch) for batch in batches(validation.features, normal)])
         tally = thresholds.tally(distances, validation.margins[normal] > found.margin_threshold)
         if state.get(Presumed):
             # Nobody can tell which of the rows that it took for attacks were normal, so it pays for up to its half.
@@ -130,7 +137,7 @@ class _View:
     `counted` ones are false.
     """
 
-    features: Matrix
+    features: Stored
     margins: Matrix
     unlabelled: NDArray[np.bool_]
     passed: NDArray[np.bool_]
@@ -141,11 +148,14 @@ class _View:
     def of(setup: Setup, state: State, site: SiteData, part: Part) -> "_View":
         rule, schema, labels = rule_of(setup, state), setup.schema, getattr(site, part).labels
         features = site.features(part, rule.encoder)
-        margins = rule.margins(setup.classifier(state).logits(state, features))
-        unlabelled = labels == UNLABELLED
-        normal = np.isin(labels, np.flatnonzero(schema.is_benign))
-        passed = unlabelled if is_taken_for_normal(state) else unlabelled & (margins <= 0)
-        normal[passed] = _trim(setup, state).keeps(features[passed, : len(schema.numbers)])
+        margins, unlabelled = np.empty(len(labels), np.float32), labels == UNLABELLED
+        normal, passed = np.isin(labels, np.flatnonzero(schema.is_benign)), unlabelled.copy()
+        for span in spans(*features.shape):
+            batch = features[span]
+            margins[span] = rule.margins(setup.classifier(state).logits(state, batch))
+            if not is_taken_for_normal(state):
+                passed[span] &= margins[span] <= 0
+            normal[span][passed[span]] = _trim(setup, state).keeps(batch[passed[span], : len(schema.numbers)])
         counted = normal if is_taken_for_normal(state) else normal & ~unlabelled
         return _View(features, margins, unlabelled, passed, normal, counted)
 

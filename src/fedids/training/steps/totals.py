@@ -11,6 +11,7 @@ from fedids.features.quantiles import encoded_quantiles
 from fedids.federation.step import Array, State, Step
 from fedids.models.family import FleetProfile, Quantiles
 from fedids.privacy.layout import Arrays, Layout, counts
+from fedids.storage.arrays import batches
 from fedids.training.plan import Setup
 from fedids.training.state import Confusions, detector_of, rule_of
 
@@ -72,5 +73,6 @@ class ScoreStep(Step):
     def _confusion(self, state: State, site: SiteData, part: Part) -> Array:
         rule, classes = rule_of(self.setup, state), len(self.setup.schema.classes)
         features, labels = site.features(part, rule.encoder), getattr(site, part).labels
-        verdicts = rule.decide(features, self.setup.classifier(state).logits(state, features))
-        return count_pairs(np.where(labels < 0, classes, labels), verdicts.classes, (classes + 1, classes))
+        logits = self.setup.classifier(state).logits
+        given = np.concatenate([rule.decide(batch, logits(state, batch)).classes for batch in batches(features)])
+        return count_pairs(np.where(labels < 0, classes, labels).astype(np.intp), given, (classes + 1, classes))

@@ -1,0 +1,1 @@
+"""Arrays and frames that may be larger than memory, and are read in batches."""
