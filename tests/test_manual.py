@@ -27,7 +27,7 @@ def run(command, folder):
 
 def test_the_tutorial_and_the_python_examples(tmp_path):
     printed = run(["bash", "-ec", blocks("docs/tutorial.md", "sh")], tmp_path)
-    assert printed.count("Scan by 192.0.2.203") == 3  # in the demo, with labels, and without
+    assert printed.count("] Scan by 192.0.2.203") == 3  # in the demo, with labels, and without
     assert "192.0.2.201" in run([sys.executable, "-c", blocks("docs/python.md", "python")], tmp_path)
     assert fedids.Detector.load(tmp_path / "site.onnx").model.rule.calibrated
 

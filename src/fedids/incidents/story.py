@@ -45,8 +45,7 @@ class Story:
         cases = sorted([*self.past, *cases], key=lambda case: case.gravity, reverse=True)
         gravest, worst, self.told = cases[0], cases[0].worst, _gravity(cases)[:2]
         peers, ports = (reduce(or_, (Counter(getattr(case, name)) for case in cases)) for name in ("peers", "ports"))
-        # That a host's traffic is also unusual adds nothing to a story that says what it did.
-        telling = [case for case in cases if case.kind != "anomaly" or gravest.kind == "anomaly"]
+        telling = [case for case in cases if not _adds_nothing(case, cases)]
         timeline = sorted((event for case in telling for event in _events(case)), key=lambda event: event.time)
         return Incident(
             id=self.id,
@@ -80,6 +79,14 @@ def _gravity(cases: list[Case]) -> Gravity:
     severity, kind, operation = max(case.gravity for case in cases)
     writes = any(case.kind == "command" and case.worst.operation == "write" for case in cases)
     return HIGH if writes and any(case.kind in _STRANGER for case in cases) else severity, kind, operation
+
+
+def _adds_nothing(case: Case, cases: list[Case]) -> bool:
+    """That traffic is also unusual adds nothing to what a host did, and nor does a sweep that its scan covers."""
+    if case.kind == "sweep":
+        scans = (other for other in cases if other.kind == "scan")
+        return any(case.peers.keys() <= scan.peers.keys() and case.ports.keys() <= scan.ports.keys() for scan in scans)
+    return case.kind == "anomaly" and cases[0].kind != "anomaly"
 
 
 def _events(case: Case) -> list[Event]:

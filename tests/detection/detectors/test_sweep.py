@@ -47,3 +47,10 @@ def test_a_slow_scan_of_one_hosts_ports():
 def test_a_newcomer_that_asks_for_a_subnet_by_arp():
     asked = (claims(100 + host, mac(STRANGER), STRANGER, "arp-request", f"10.0.0.{host}") for host in range(100, 130))
     assert outcome(*asked)[0] == [("sweep", STRANGER)]
+
+
+def test_a_sweep_that_is_also_a_scan_is_told_once():
+    *_, closed = alerts(*map(later, sweep(100, 0.1)))
+    told = [event.kind for event in closed.timeline]
+    assert "scan" in told
+    assert "sweep" not in told
