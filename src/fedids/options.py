@@ -46,6 +46,9 @@ class RunOptions(InputOptions):
     privacy: Literal["masked", "paillier", "none"] | None = _option(
         None, "How sums are hidden.  [default: masked]", setting="privacy"
     )
+    epsilon: float | None = _option(
+        "E", "Differential privacy for each row, with the recipe trees or without labels.", setting="epsilon"
+    )
     false_alarms: float | None = _option(
         "RATE", "The share of benign rows that may be flagged.  [default: 0.01]", setting="false_alarms"
     )

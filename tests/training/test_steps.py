@@ -80,11 +80,9 @@ def as_bytes(arrays):
 
 def test_the_runs_take_every_kind_of_step(runs):
     taken = {type(own.steps[number]) for _, own, _, turns in runs.values() for number, _, shares in turns if shares}
-    assert taken == {kind for kind in kinds(Step) if kind.__module__.startswith("fedids")} - {
-        Round,
-        TreeRound,
-        NoveltyStep,
-    }
+    # Those with noise owe other things, which test_noisy.py checks.
+    exact = {kind for kind in kinds(Step) if kind.__module__.startswith("fedids") and "noisy" not in kind.__module__}
+    assert taken == exact - {Round, TreeRound, NoveltyStep}
 
 
 def test_shares_keep_within_the_layout(run):

@@ -69,6 +69,10 @@ def site(
     schema: Annotated[
         str | None, Option(metavar="FILE|SET", help="Accept only runs on this schema.json, known set or `flows`.")
     ] = None,
+    epsilon: Annotated[
+        float | None,
+        Option(metavar="E", help="Accept only runs under differential privacy, up to this ε for all of them together."),
+    ] = None,
     limit: Annotated[list[str] | None, Option(metavar="KEY=N", help="Change a limit on what a recipe may ask.")] = None,
     willingness: Annotated[float | None, Option(min=0, metavar="VALUE", help="For choosing a contract.")] = None,
     calibrate: Annotated[
@@ -87,7 +91,9 @@ def site(
         raise FedidsError(f"The willingness is {willingness}. Give a number from 0 up.")
     policy, limits = policy_of(allow or [], min_sites, require), Limits.of(options.parse_pairs(limit))
     schemas = () if schema is None else pinned_schemas(schema)
-    settings = Settings(data, out or kit, policy, limits, exclude, willingness, calibrate, flagged, device, schemas)
+    settings = Settings(
+        data, out or kit, policy, limits, exclude, willingness, calibrate, flagged, device, schemas, epsilon
+    )
     _keep_running(kit, "site", lambda loaded: Agent(loaded, settings).serve())
 
 

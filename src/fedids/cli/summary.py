@@ -6,6 +6,7 @@ from fedids.api import Run
 from fedids.cli.terminal import print_table, stdout
 from fedids.report.audit.checks import cautions
 from fedids.report.budget import budget_problems
+from fedids.report.guarantee import guarantee
 from fedids.text import percent, printable, some
 
 
@@ -43,6 +44,8 @@ def print_run(run: Run) -> None:
     for problem in budget_problems(run.metrics):
         stdout.print(printable(f"Problem: {problem}"))
     print_audit(run.metrics)
+    if sentences := guarantee(run.metrics):
+        stdout.print(sentences)
     if contracts := run.metrics.get("contracts"):
         stdout.print(
             f"Contracts: {contracts['accepted']} of {contracts['offered']} sites accepted, for "

@@ -27,7 +27,9 @@ from fedids.features.sets import flow_features
 from fedids.federation.site import Participation, Site
 from fedids.federation.step import State
 from fedids.privacy.keys import SiteKeys
+from fedids.privacy.ledger import LEDGER_FILE, Ledger
 from fedids.privacy.messages import Refused
+from fedids.privacy.noise import DELTA
 from fedids.privacy.policy import Mode, Policy, Refusal
 from fedids.report.run import report_totals
 from fedids.simulation.partition import own_data
@@ -59,7 +61,7 @@ _ADVICE = {
 class Settings:
     """`out` is the folder for the site's models, runs and site file. Each model is calibrated on `calibrate`.
 
-    If there are `schemas`, a run must have one of them.
+    If there are `schemas`, a run must have one of them. With an `epsilon`, all runs must stay within it together.
     """
 
     data: Path
@@ -72,6 +74,7 @@ class Settings:
     flagged: Flagged | None = None
     device: str = "cpu"
     schemas: tuple[Schema, ...] = ()
+    epsilon: float | None = None
 
 
 def policy_of(allowed: Sequence[str], minimum: int | None, required: Mode | None = None) -> Policy:
@@ -98,7 +101,9 @@ class Agent:
         keys, policy = SiteKeys.load(kit.path / KEYS), settings.policy
         if settings.willingness is not None:  # a menu may leave most of the roster out
             policy = Policy(modes=policy.modes, min_contributors=policy.fewest_contributors)
-        self._site = Site(keys, kit.roster, policy, kit.path / "journal.jsonl", self._join)
+        self._ledger = Ledger(kit.path / LEDGER_FILE, settings.epsilon)
+        self._tell_spent()
+        self._site = Site(keys, kit.roster, policy, kit.path / "journal.jsonl", self._join, ledger=self._ledger)
         self._unreadable: tuple[str, float, FedidsError] | None = None
         self._scratch = Scratch(kit.path, _MEMORY_BYTES)
         self._discard_drafts()
@@ -151,6 +156,11 @@ class Agent:
             raise FedidsError("The run's schema is not the one that this site was given with --schema.")
         check_schema(plan.schema)
         self._settings.limits.check(plan)
+        self._ledger.check(plan.to_json(), plan.recipe.epsilon, plan.recipe.delta)
+
+    def _tell_spent(self) -> None:
+        if spent := self._ledger.spent():
+            log.info("The runs in %s have cost this site's rows ε = %.3g at δ = %g.", self._ledger.path, spent, DELTA)
 
     def _pin(self, plan: Plan) -> None:
         """Input that cannot be used is tried again now and then, so that mending it is enough."""
@@ -195,6 +205,7 @@ class Agent:
                 raise
             except Exception as error:  # to report it would tell the server how its model did on this site's rows
                 log.exception("The new model is not put to use: %s", error)
+            self._tell_spent()
             folder.finish(History(plan), model.content, report_totals(folder.path, plan, metrics))
         self._unpin()
         self._discard_drafts()

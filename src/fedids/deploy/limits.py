@@ -9,6 +9,7 @@ from typing import Any, Self
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
 
 from fedids.errors import FedidsError, validating
+from fedids.privacy.noise import MOST_EPSILON, epsilon_of, rho_of
 from fedids.training.plan import Plan, Setup
 from fedids.training.recipe import Recipe
 
@@ -16,7 +17,8 @@ from fedids.training.recipe import Recipe
 class Limits(BaseModel, frozen=True, extra="forbid"):
     """`draws` are the rows drawn in a round, and `batch_values` the numbers that one batch keeps in memory.
 
-    Those named `min_` are floors, and the others ceilings. Trees are taken only where the site's owner allows some.
+    Those named `min_` are floors, and the others ceilings. Trees are taken where the site's owner allows so many, or
+    under an ε of at most `trees_epsilon`.
     """
 
     rounds: PositiveInt = 1000
@@ -27,6 +29,7 @@ class Limits(BaseModel, frozen=True, extra="forbid"):
     weights: PositiveInt = 5_000_000
     batch_values: PositiveInt = 100_000_000
     trees: NonNegativeInt = 0
+    trees_epsilon: float = Field(default=10, ge=0, le=MOST_EPSILON)
     min_rows: int = Field(default=10, ge=1, le=100)
     min_batch: PositiveInt = 32
     min_draws: PositiveInt = 256
@@ -59,10 +62,13 @@ class Limits(BaseModel, frozen=True, extra="forbid"):
     def _check_ceilings(self, plan: Plan) -> None:
         setup = Setup(plan)
         demands = {"rounds": plan.recipe.rounds, "features": setup.width, "classes": len(plan.schema.classes)}
-        for name, amount in (demands | setup.family.demands()).items():
+        demands |= setup.family.demands()
+        if (epsilon := plan.recipe.epsilon) and epsilon_of(rho_of(epsilon, plan.recipe.delta)) <= self.trees_epsilon:
+            demands.pop("trees", None)
+        for name, amount in demands.items():
             if amount > (limit := getattr(self, name)):
-                why = "Their totals can show where a single row lies. " * (name == "trees")
+                why = f"Without --epsilon {self.trees_epsilon:g} or less, totals can show where a single row lies. "
                 raise FedidsError(
-                    f"The run asks for {amount:,} {name}, and this site allows {limit:,}. {why}"
+                    f"The run asks for {amount:,} {name}, and this site allows {limit:,}. {why * (name == 'trees')}"
                     f"To take part, start it with --limit {name}={amount}."
                 )

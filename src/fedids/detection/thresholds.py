@@ -14,7 +14,7 @@ _EDGES = np.append(0, 2 ** np.arange(-7, 20, 1 / 64)).astype(np.float32)
 """A threshold is always one of these, so equal scores fall on the same side of it, however many there are."""
 BINS = len(_EDGES)
 NEVER = float(_EDGES[-1])
-_NEAREST = 1.0
+NEAREST = 1.0
 """Where benign rows are all alike, their distances are only rounding."""
 _ROWS_PER_ALARM = 5
 
@@ -22,6 +22,11 @@ _ROWS_PER_ALARM = 5
 def histogram(scores: NDArray[np.float32]) -> Histogram:
     """Counts [BINS] of the scores up to each edge and above the one before."""
     return np.bincount(np.searchsorted(_EDGES[:-1], scores), minlength=BINS)
+
+
+def bins_above(scores: ArrayLike) -> NDArray[np.intp]:
+    """The first bin, and then the first that lies above each score."""
+    return np.append(0, np.searchsorted(_EDGES, scores, side="right"))
 
 
 def threshold(benign: Histogram, rate: float, flagged: float = 0) -> float:
@@ -68,19 +73,20 @@ def for_novelty(distances: Histogram, classified: ArrayLike, rate: float) -> flo
     """
     flagged = float(np.sum(classified))
     alarms = min(rate * (float(distances.sum()) + flagged + 1), 1)
-    return max(threshold(distances, rate, flagged) / math.sqrt(alarms), _NEAREST)
+    return max(threshold(distances, rate, flagged) / math.sqrt(alarms), NEAREST)
 
 
 def exceeding(benign: Histogram, threshold: float) -> int:
     return int(benign[threshold < _EDGES].sum())
 
 
-def shortfall(rows: int, rate: float) -> str | None:
-    """A warning, if so few benign rows cannot vouch for the rate."""
-    needed = math.ceil(_ROWS_PER_ALARM / rate)
+def shortfall(rows: int, rate: float, resolved: int = 0) -> str | None:
+    """A warning, if so few benign rows cannot vouch for the rate. Noise hides fewer alarms than `resolved`."""
+    needed = math.ceil(max(_ROWS_PER_ALARM, resolved) / rate)
     if rows >= needed:
         return None
+    highest_rate = min(1, rate + (3 + resolved) / max(rows, 1))
     return (
         f"Only {rows:,} benign rows set the thresholds, and a false-alarm rate of {rate:g} takes "
-        f"about {needed:,}. The true rate may be as high as {min(1, rate + 3 / max(rows, 1)):.1%}; add more traffic."
+        f"about {needed:,}. The true rate may be as high as {highest_rate:.1%}; add more traffic."
     )

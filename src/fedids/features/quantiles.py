@@ -6,7 +6,7 @@ Counts add exactly, so whatever comes from them is the same however the rows are
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from fedids.features.encoder import CLIP, Encoder, signed_log
 
@@ -47,6 +47,11 @@ def pooled(counts: NDArray[np.float64], min_rows: int) -> NDArray[np.float64]:
         kept[:, cells // 2 :: cells] += sums * (sums >= min_rows)
         pools[sums >= min_rows] = 0
     return kept[:, :CELLS]
+
+
+def cells_from(values: ArrayLike) -> NDArray[np.intp]:
+    """The first cell that begins at or above each value."""
+    return np.searchsorted(_EDGES, values)
 
 
 def log_moments(counts: NDArray[Any]) -> dict[str, NDArray[np.float64]]:

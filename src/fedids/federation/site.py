@@ -4,16 +4,18 @@ import logging
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from fedids.data.site_data import SiteData
 from fedids.errors import FedidsError
-from fedids.federation.messages import DECLINE, DONE, FINISH, OFFER, SUM, Task, split
+from fedids.federation.messages import DECLINE, DONE, FINISH, OFFER, SUM, Task, pack_arrays, split
 from fedids.federation.step import Schedule, State
 from fedids.privacy.keys import Roster, SiteKeys
 from fedids.privacy.layout import Abstain, Arrays, Layout
+from fedids.privacy.ledger import Ledger, Question, digest_of
 from fedids.privacy.messages import Open
+from fedids.privacy.noise import fewest_honest
 from fedids.privacy.policy import Compute, Policy, Refusal, RefusedError, require
 from fedids.privacy.responder import Responder
 
@@ -34,12 +36,17 @@ class Participation:
     state: State = field(default_factory=State)
     steps_done: int = 0
 
+    @cached_property
+    def rows_digest(self) -> str:
+        return self.data.digest().hex() if self.data else ""
+
 
 @dataclass
 class Site:
     """`join` gives the site's part in a plan, or raises FedidsError to decline it.
 
-    `journal` is where the site records which sums it has opened.
+    `journal` is where the site records which sums it has opened. Without a `ledger` it adds nothing to a run under
+    differential privacy.
     """
 
     keys: SiteKeys
@@ -48,6 +55,7 @@ class Site:
     journal: Path
     join: Callable[[str], Participation]
     compute: Compute = operator.call
+    ledger: Ledger | None = None
     _plan: str = field(default="", init=False, repr=False)
     _part: Participation | None = field(default=None, init=False, repr=False)
     _problem: str = field(default="", init=False, repr=False)
@@ -89,13 +97,32 @@ class Site:
             if state is None:
                 return Abstain.BEHIND
             layout = part.schedule.steps[request.step].layout()
-            arrays = part.schedule.contribute(request.step, state, self.keys.name, part.data)
+            arrays = self._share(part, part.data, request.step, state)
             return layout, Abstain.NOTHING_TO_ADD if arrays is None else arrays
         except RefusedError:
             raise
         except Exception as error:
             self._log(error)
             return Abstain.FAILED if layout is None else (layout, Abstain.FAILED)
+
+    def _share(self, part: Participation, data: SiteData, number: int, state: State) -> Arrays | None:
+        """Under differential privacy, its noise is sized by the site's own policy, and its ledger has the last word."""
+        schedule, step = part.schedule, part.schedule.steps[number]
+        contribute = partial(schedule.contribute, number, state, self.keys.name, data)
+        if not (schedule.budget and step.is_needed(state)):
+            return contribute()
+        if not self.ledger:
+            raise FedidsError("The run is under differential privacy, and this site keeps no ledger.")
+        minimum = self.policy.fewest_participants(schedule.privacy, len(self.roster.signing))
+        question = Question(
+            run=schedule.run,
+            plan=digest_of(schedule.plan.encode()),
+            rows=part.rows_digest,
+            step=number,
+            state=digest_of(pack_arrays(step.sent(state).arrays)),
+            honest=1 if schedule.privacy == "none" else fewest_honest(minimum),
+        )
+        return self.ledger.answer(question, schedule.budget, lambda: contribute(question.honest) or {})
 
     def _join(self, plan: str) -> Participation | None:
         """The site's part in a run, or None if it declines the plan."""

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fedids.data.site_data import SiteData, derive_seed
 from fedids.privacy.layout import Arrays, Layout
+from fedids.privacy.noise import Budget
 from fedids.privacy.policy import Mode
 from fedids.threads import one_thread
 
@@ -75,7 +76,8 @@ class Step(Protocol):
 class Schedule:
     """All that the protocol knows of a run. Sites work it out from `plan`, and end with the `result` of the state.
 
-    Steps compute on one thread, so that every party gets the same bits.
+    Steps compute on one thread, so that every party gets the same bits. Under differential privacy there is a
+    `budget`, and a site answers only from a state that passes the `check`.
     """
 
     run: str
@@ -85,17 +87,23 @@ class Schedule:
     seed: int
     deadline_s: float
     result: Callable[[State], State]
+    budget: Budget | None = None
+    check: Callable[[State], None] = lambda state: None
 
     def sent(self, number: int, state: State) -> State:
         """What sites are sent for a step, or after the last."""
         return self.steps[number].sent(state) if number < len(self.steps) else self.result(state)
 
-    def contribute(self, number: int, state: State, party: str, data: SiteData) -> Arrays | None:
+    def contribute(self, number: int, state: State, party: str, data: SiteData, honest: int = 1) -> Arrays | None:
+        """Under a budget, each call draws new noise, of which `honest` parties together add enough."""
         step = self.steps[number]
+        if not step.is_needed(state):
+            return None
+        if self.budget:
+            self.check(state := step.sent(state))
         with one_thread, np.errstate(all="ignore"):  # the responder finds what is not finite
-            return (
-                step.contribute(state, data, derive_seed(self.seed, party, number)) if step.is_needed(state) else None
-            )
+            arrays = step.contribute(state, data, derive_seed(self.seed, party, number))
+        return self.budget.with_noise(arrays or {}, step.layout(), honest) if self.budget else arrays
 
     def advance(self, number: int, state: State, *shares: Arrays | None) -> State:
         """The state after a step whose total is the sum of these."""

@@ -16,6 +16,7 @@ from fedids.privacy.layout import Abstain, Arrays, Layout
 from fedids.privacy.masking import MaskedSum, Member
 from fedids.privacy.masks import Channels
 from fedids.privacy.messages import Abstention, Answer, Open, Refused, read_request
+from fedids.privacy.noise import noisy_fields
 from fedids.privacy.paillier import PublicKey
 from fedids.privacy.policy import Compute, Policy, Refusal, RefusedError, require
 from fedids.privacy.signatures import TAGGED, statement, tag, to_sign
@@ -99,7 +100,9 @@ class Responder:
             return Answer(data=sealing.encrypt(key, codec, vector))
         own = None if isinstance(vector, Abstain) else vector
         self._masked = MaskedSum(self._member, self._channels, request, asked, codec, own)
-        return self._masked.advertise(self._minimum, self._policy.fewest_contributors)
+        # A site that sends zeros sends no noise, so it cannot make up the number that the noise is sized for.
+        contributors = self._minimum if noisy_fields(layout) else self._policy.fewest_contributors
+        return self._masked.advertise(self._minimum, contributors)
 
     def _admit(self, request: Open, key: PublicKey | None) -> None:
         """Refuse what can be refused before any work, or else make this the sum under way."""

@@ -11,6 +11,7 @@ from fedids.detection.thresholds import shortfall
 from fedids.report.audit.checks import audit_of, check_results
 from fedids.report.budget import budget_problems, over_budget
 from fedids.report.figures import class_table, detection_chart, flagged_chart, learning_charts
+from fedids.report.guarantee import guarantee
 from fedids.report.inspection import Inspection
 from fedids.report.pages import write_page
 from fedids.report.sites import site_metrics
@@ -70,6 +71,7 @@ def _write(folder: Path, plan: Plan, metrics: Metrics, **figures: Any) -> None:
         learning=learning_charts(metrics["curves"]) if scored else {},
         checks=check_results(metrics),
         problems=budget_problems(metrics),
+        guarantee=guarantee,
         interval=interval,
         shortfall=shortfall,
         **figures,

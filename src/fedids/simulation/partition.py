@@ -21,6 +21,7 @@ from fedids.features.lasting import rows_to_learn, with_rounded_copies
 from fedids.features.rows import OUTSIDE_SCHEMA, StoredRows
 from fedids.features.sets import FlowFeatures, feature_set, flow_features
 from fedids.progress import Progress
+from fedids.simulation.by_row import deal_by_row, own_by_row
 from fedids.site.behaviours import behaviours_of
 from fedids.site.habits import Habits
 from fedids.storage.arrays import positions_of
@@ -29,6 +30,7 @@ from fedids.storage.scratch import Scratch
 from fedids.tables.cells import as_names, labels_in
 from fedids.tables.schema import Schema
 from fedids.text import listed
+from fedids.training.noisy_recipes import COORDINATOR_ROWS
 from fedids.training.recipe import Recipe
 from fedids.training.verdicts import Verdicts
 
@@ -73,6 +75,8 @@ def load_partition(sources: Sources, recipe: Recipe, progress: Progress | None =
     are_sites = len(inputs) > 1 or isinstance(sources.data, Mapping)
     if are_sites and (recipe.data.sites not in (None, len(inputs)) or recipe.data.split != "iid"):
         raise FedidsError("Each input is a site already. Leave out --sites and --split.")
+    if recipe.epsilon and sources.coordinator_data is not None:
+        raise FedidsError(COORDINATOR_ROWS)
     features, scratch = sources.features, sources.scratch
     read = partial(Table.read, features=features, scratch=scratch, exclude=sources.exclude)
     tables = {name: read(data, keeps_traffic=sources.keeps_traffic) for name, data in inputs.items()}
@@ -89,9 +93,13 @@ def load_partition(sources: Sources, recipe: Recipe, progress: Progress | None =
     parts = {name: _part(tables.pop(name), verdicts[name], test_share, recipe) for name in inputs}
     schema, left_out = _agree([kept for kept, _ in parts.values()] + own, label, sources, recipe)
 
-    sites, coordinator = _deal(parts, own, schema, recipe, scratch, are_sites=are_sites)
-    tests = given_test or [test for _, test in parts.values()]
-    test = Frames.store(scratch, (frame for table in tests for frame in table.conformed(schema)))
+    if recipe.epsilon:
+        whole, coordinator = {name: kept for name, (kept, _) in parts.items()}, None
+        sites, tests = deal_by_row(whole, schema, recipe, test_share, are_sites=are_sites)
+    else:
+        sites, coordinator = _deal(parts, own, schema, recipe, scratch, are_sites=are_sites)
+        tests = [test for _, test in parts.values()]
+    test = Frames.store(scratch, (frame for table in given_test or tests for frame in table.conformed(schema)))
     partition = Partition(schema, sites, coordinator, test, left_out, hashes, traffic, are_sites)
     _announce(partition)
     return partition
@@ -101,6 +109,8 @@ def own_data(name: str, table: Table, schema: Schema, recipe: Recipe, site_file:
     """A deployed site's rows, parted just as a run on one machine parts a site's file."""
     verdicts = Verdicts(flow_features(schema), schema.label, schema=schema)
     kept, test = _part(table, verdicts.of_site(site_file) if site_file else verdicts, recipe.data.test, recipe)
+    if recipe.epsilon:
+        return own_by_row(kept, schema, recipe)
     return _site_data(name, kept.rows(schema), test.rows(schema), schema, recipe, table.scratch)
 
 
@@ -155,8 +165,10 @@ def _check_one_kind(tables: list[Table]) -> None:
 
 
 def _part(table: Table, verdicts: Verdicts, test_share: float, recipe: Recipe) -> tuple[Table, Table]:
-    """Training and test rows."""
+    """Training and test rows. Under differential privacy all are kept, to be parted once there is a schema."""
     table, label, features = verdicts.without_suspects(table), verdicts.label, verdicts.features
+    if recipe.epsilon:
+        return verdicts.with_attacks(table), table.part(Frames.of(table.frames.empty))
     kept, test = table.hold_out(label, test_share, recipe.seed)
     if recipe.data.fraction < 1:
         kept, _ = kept.hold_out(label, 1 - recipe.data.fraction, recipe.seed)

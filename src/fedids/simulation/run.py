@@ -22,6 +22,7 @@ from fedids.federation.step import State
 from fedids.models.neural.learner import NetworkFactory
 from fedids.options import RunOptions
 from fedids.privacy.keys import Roster, SiteKeys, issue_keys
+from fedids.privacy.ledger import Ledger
 from fedids.privacy.policy import Policy
 from fedids.progress import Progress
 from fedids.simulation.fleet import LocalFleet
@@ -106,13 +107,15 @@ class Simulation:
             folder.begin(checkpoint)
 
         roster, keys = _keys(folder.site_secrets, list(self.partition.sites), plan, resume=checkpoint.step > 0)
-        policy = Policy(modes=(self.recipe.privacy,), min_contributors=1)
+        # The noise is sized as a deployed site with the default policy would size it.
+        usual = min(Policy().fewest_participants(self.recipe.privacy, len(keys)), len(keys))
+        policy = Policy(modes=(self.recipe.privacy,), min_contributors=usual if self.recipe.epsilon else 1)
         copies: list[State] = []  # filled by the sites that live in this process
         handlers = {}
         for position, (name, data) in enumerate(self.partition.sites.items()):
             join = partial(_join, device, network, name, data, self.willingness.get(name, 0), copies.append)
-            journal = folder.site_secrets / f"{position}.journal"
-            handlers[name] = Site(keys[name], roster, policy, journal, join, compute_once).handle
+            journal, ledger = (folder.site_secrets / f"{position}.{kind}" for kind in ("journal", "ledger"))
+            handlers[name] = Site(keys[name], roster, policy, journal, join, compute_once, Ledger(ledger)).handle
         with LocalFleet(handlers, workers, warm_up=Setup(plan, device, network).family.prepare) as fleet:
             loop = RunLoop(setup, fleet, roster, policy.fewest_contributors, _give_up, compute_once)
             for checkpoint in loop.run(checkpoint):  # noqa: B020

@@ -18,8 +18,10 @@ from fedids.models.unlabelled import Presumed, is_taken_for_normal
 from fedids.privacy.layout import Abstain
 from fedids.training.checkpoint import Checkpoint
 from fedids.training.plan import Setup
+from fedids.training.recipe import Recipe
 from fedids.training.state import Calibration, Confusions, Normal, rule_of
 from fedids.training.steps.behaviours import BehavioursStep, Common
+from fedids.training.steps.noisy_novelty import Resolution
 
 log = logging.getLogger(__name__)
 
@@ -27,13 +29,18 @@ log = logging.getLogger(__name__)
 def result_of(setup: Setup, state: State) -> State:
     """All that the model and the metrics are made from."""
     return setup.classifier(state).sent(state) | state.only(
-        FleetProfile, Curves, Normal, Calibration, Confusions, Common
+        FleetProfile, Curves, Normal, Calibration, Confusions, Common, Resolution
     )
 
 
 def model_of(setup: Setup, state: State) -> Model:
     """Fails if the state can tell no attack from normal, or holds a classifier that was never trained."""
     profile, rule = state[FleetProfile], rule_of(setup, state)
+    if setup.recipe.epsilon and not (rule.baseline or np.count_nonzero(profile.class_rows) > 1):
+        raise FedidsError(
+            f"Too few rows stand out from the noise of ε = {setup.recipe.epsilon:g}, so there is no model. "
+            "Add rows, or raise --epsilon."
+        )
     if not profile.rows.item():
         raise FedidsError("Too few sites contributed any rows, so there is no model. See the warnings above.")
     has_two_classes = np.count_nonzero(profile.class_rows) > 1
@@ -42,7 +49,7 @@ def model_of(setup: Setup, state: State) -> Model:
             f"Recipe {setup.recipe.base} only classifies, and the labels are not of two classes, so there is no model. "
             "Use the default recipe, which learns what is normal."
         )
-    if profile.has_labels and not state[Curves].curves[:, 0, 0].any():
+    if profile.has_labels and not (setup.recipe.epsilon or state[Curves].curves[:, 0, 0].any()):
         raise FedidsError(
             "No round of training had enough contributors, so there is no model. See the warnings above. "
             f"A site needs {setup.recipe.min_rows} rows to train on (min_rows), and a fleet needs labels at as many "
@@ -63,7 +70,7 @@ def metrics_of(setup: Setup, state: State) -> Metrics:
     """What the totals tell about a run. The test scores are those of all the sites' own test rows together."""
     schema, profile, confusions = setup.schema, state[FleetProfile], state[Confusions]
     missing = (profile.rows - profile.present).astype(int).tolist()
-    tallies = state[Curves].curves if profile.has_labels else np.empty((0, 2, 3))
+    tallies = curves.curves if (curves := state.get(Curves)) else np.empty((0, 2, 3))
     return {
         "format": 1,
         **summarise(confusions.test_confusion, schema.classes, schema.benign),
@@ -75,6 +82,7 @@ def metrics_of(setup: Setup, state: State) -> Metrics:
         },
         "curves": {"training": _curve(tallies[:, 0]), "validation": _curve(tallies[:, 1])},
         "budget": _budget(setup, state) if setup.recipe.novelty else None,
+        **_guarantee(setup.recipe),
     }
 
 
@@ -88,6 +96,7 @@ def attendance_of(checkpoint: Checkpoint) -> Metrics:
                 left_out[name][code] += 1
     return {
         "format": 1,
+        **_guarantee(checkpoint.history.plan.recipe),
         "contracts": summarise_ledger(checkpoint.ledger()) if checkpoint.history.plan.menu else None,
         "federation": {
             "privacy": checkpoint.history.plan.recipe.privacy,
@@ -101,12 +110,18 @@ def attendance_of(checkpoint: Checkpoint) -> Metrics:
     }
 
 
+def _guarantee(recipe: Recipe) -> Metrics:
+    return {"differential_privacy": {"epsilon": recipe.epsilon, "delta": recipe.delta}} if recipe.epsilon else {}
+
+
 def _budget(setup: Setup, state: State) -> Metrics:
     """What the thresholds rest on. The user is told where that is too little, or less than labels."""
     rate = setup.recipe.false_alarms
     found = vars(state[Normal]) | vars(state[Calibration])
     names = ("benign_rows", "unlabelled_rows", "left_out_rows", "held_rows", "held_classified", "held_novel")
     tallies = {name: int(found[name].item()) for name in names}
+    if resolution := state.get(Resolution):
+        tallies["resolved_rows"] = round(resolution.resolved_rows.item())
     if tallies["unlabelled_rows"]:
         log.info(
             "%s of %s rows without a label were left out of the baseline as likely attacks. The false-alarm rate of "
@@ -121,7 +136,7 @@ def _budget(setup: Setup, state: State) -> Metrics:
         )
     if not rule_of(setup, state).baseline:
         log.warning("No benign rows were held out to set thresholds, so the classifier decides alone, at no set rate.")
-    elif warning := shortfall(tallies["held_rows"], rate):
+    elif warning := shortfall(tallies["held_rows"], rate, tallies.get("resolved_rows", 0)):
         log.warning(warning)
     return {"false_alarms": rate, **tallies, "covers_unlabelled": bool(state.get(Presumed))}
 

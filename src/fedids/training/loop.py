@@ -20,9 +20,11 @@ from fedids.federation.step import Schedule, State, Step
 from fedids.models.family import Round
 from fedids.privacy.keys import Roster
 from fedids.privacy.layout import Abstain
+from fedids.privacy.noise import Budget
 from fedids.privacy.policy import Compute
 from fedids.training.checkpoint import Checkpoint
 from fedids.training.export import result_of
+from fedids.training.noisy import check_state, noisy_steps
 from fedids.training.plan import Setup
 from fedids.training.recipe import Recipe
 from fedids.training.steps.behaviours import BehavioursStep
@@ -36,6 +38,17 @@ def schedule_of(setup: Setup) -> Schedule:
     A new step goes last, where old checkpoints take it too, or is listed only for plans that could not be made before.
     """
     plan, recipe = setup.plan, setup.recipe
+    steps = noisy_steps(setup) if recipe.epsilon else _exact_steps(setup)
+    result = partial(result_of, setup)
+    schedule = Schedule(plan.run, plan.to_json(), steps, recipe.privacy, recipe.seed, recipe.deadline_s, result)
+    if not recipe.epsilon:
+        return schedule
+    budget = Budget.over((step.layout() for step in steps), recipe.epsilon, recipe.delta)
+    return replace(schedule, budget=budget, check=partial(check_state, setup))
+
+
+def _exact_steps(setup: Setup) -> list[Step]:
+    plan, recipe = setup.plan, setup.recipe
     steps: list[Step] = [ProfileStep(setup), *setup.family.rounds(setup.coordinator_data)]
     if recipe.novelty:
         # A site trims its flows alone, by host and time, as it reads them.
@@ -45,8 +58,7 @@ def schedule_of(setup: Setup) -> Schedule:
     steps.append(ScoreStep(setup))
     if feature_set(plan.schema).is_traffic:
         steps.append(BehavioursStep(plan.schema))
-    result = partial(result_of, setup)
-    return Schedule(plan.run, plan.to_json(), steps, recipe.privacy, recipe.seed, recipe.deadline_s, result)
+    return steps
 
 
 class RunLoop:

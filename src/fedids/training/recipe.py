@@ -17,7 +17,9 @@ from fedids.files import File, read_toml
 from fedids.models.neural.settings import Averaging, NetworkSettings, RecipeTable, Training
 from fedids.models.trees.settings import TreeSettings
 from fedids.models.unlabelled import Unlabelled
+from fedids.privacy.noise import DELTA, LEAST_EPSILON, MOST_EPSILON
 from fedids.privacy.policy import Mode
+from fedids.training.noisy_recipes import SMALLER_TREES, refusal
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +64,8 @@ class Recipe(RecipeTable):
     seed: int = Field(default=0, ge=0, lt=2**63)
     rounds: int = Field(default=40, ge=1, le=10_000)
     privacy: Mode = "masked"
+    epsilon: float | None = Field(default=None, ge=LEAST_EPSILON, le=MOST_EPSILON)
+    delta: float = Field(default=DELTA, ge=1e-12, le=0.01)
     min_rows: int = Field(default=10, ge=1, le=100)
     novelty: bool = False
     trim: bool = True
@@ -83,7 +87,10 @@ class Recipe(RecipeTable):
         base = str(values.get("base", "default"))
         if base not in BUILT_IN:
             raise ValueError(f"base must be one of {', '.join(BUILT_IN)}")
-        return values if _is_complete(values) else _merge(_built_in(base), {**values, "base": base})
+        if _is_complete(values):
+            return values
+        built_in = _built_in(base)
+        return _merge(_under_epsilon(built_in) if values.get("epsilon") else built_in, {**values, "base": base})
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -91,6 +98,8 @@ class Recipe(RecipeTable):
             raise ValueError("averaging.balance draws rows at random, so set training.steps, or averaging.balance=0")
         if self.trees and (self.features.scaling != "log-histogram" or self.coordinator):
             raise ValueError("trees need features.scaling=log-histogram, and take no [coordinator] table")
+        if self.epsilon and (reason := refusal(self)):
+            raise FedidsError(reason)
         return self
 
     @classmethod
@@ -107,11 +116,9 @@ class Recipe(RecipeTable):
         if "base" in settings:
             raise FedidsError("A recipe's base cannot be changed by a setting. Choose it with --recipe.")
         values = self.model_dump()
-        for key, value in settings.items():
-            for part in reversed(key.split(".")):
-                value = {part: value}
-            values = _merge(values, value)
-        return self._checked(values, "The recipe")
+        if settings.get("epsilon") and not self.epsilon:
+            values = _under_epsilon(values)
+        return self._checked(_changed(values, settings), "The recipe")
 
     def settings(self) -> dict[str, Any]:
         """Every setting under its dotted key."""
@@ -156,6 +163,22 @@ def _is_complete(values: Mapping[str, Any]) -> bool:
 def _built_in(name: str) -> dict[str, Any]:
     values = read_toml(BUILT_IN[name])
     return _merge(_built_in(values["base"]), values) if "base" in values else values
+
+
+def _under_epsilon(values: dict[str, Any]) -> dict[str, Any]:
+    """Trees are smaller under differential privacy, in each setting that is still as the recipe `trees` has it."""
+    if values.get("trees") is None:
+        return values
+    usual, given = Recipe(base="trees").settings(), dict(_flatten(values))
+    return _changed(values, {key: new for key, new in SMALLER_TREES.items() if given.get(key) in (None, usual[key])})
+
+
+def _changed(values: dict[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    for key, value in settings.items():
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        values = _merge(values, value)
+    return values
 
 
 def _merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:

@@ -74,7 +74,7 @@ class RunSites:
 
 
 def learn_site(path: Path, name: str, traffic: Traffic, schema: Schema, exclude: File | None) -> Habits:
-    """Make or extend a site file from all of an input but its incidents and the flows that the run takes for attacks."""
+    """Make or extend a site file from all of an input but its incidents and the flows that count as attacks."""
     exclusions, is_new = None if exclude is None else Exclusions.load(Path(exclude)), not path.exists()
 
     def change(habits: Habits) -> Habits:

@@ -8,6 +8,7 @@ from fedids.models.trees.forest import NO_SPLIT, UNIT, Forest, Tree, as_logits
 from fedids.models.trees.gradients import Gradients, Scores
 
 WIDTH, CLASSES = 4, 3
+from fedids.storage.scratch import Scratch
 
 
 def random_forest(seed, depth, trees):
@@ -46,8 +47,8 @@ def test_the_arrays_and_the_onnx_graph_give_the_logits_of_a_walk_down_each_tree(
 @pytest.mark.parametrize("earlier_seed", [0, 1])
 def test_earlier_scores_are_built_on_only_if_their_trees_are_the_first_of_these(earlier_seed):
     forest, features = random_forest(0, 3, 5)
-    earlier = Scores.of(random_forest(earlier_seed, 3, 5)[0][:2], features, None)
-    assert (Scores.of(forest, features, earlier).units == forest.units(features)).all()
+    earlier = Scores.of(random_forest(earlier_seed, 3, 5)[0][:2], features, None, Scratch())
+    assert (Scores.of(forest, features, earlier, Scratch()).units == forest.units(features)).all()
 
 
 def test_gradients_of_a_case_worked_by_hand():

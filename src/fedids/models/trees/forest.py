@@ -41,6 +41,12 @@ class Tree:
     def depth(self) -> int:
         return len(self.split_features).bit_length()
 
+    def with_splits(self, level: int, nodes: Array, features: Array, thresholds: Array) -> Self:
+        """A copy in which these nodes of a level, counted from 0, are split."""
+        tree, places = type(self)(*map(np.copy, vars(self).values())), 2**level - 1 + nodes
+        tree.split_features[places], tree.split_thresholds[places] = features, thresholds
+        return tree
+
     def places(self, features: Matrix, level: int) -> NDArray[np.intp]:
         """Which of a level's nodes each row reaches, counted from 0. The level `depth` is that of the leaves."""
         flat, starts = features.ravel(), np.arange(0, features.size, features.shape[1])

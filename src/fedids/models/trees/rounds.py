@@ -87,9 +87,8 @@ class SplitStep(TreeRound):
         split = np.flatnonzero(gains.max(axis=1) > 0)
         best = split, gains.argmax(axis=1)[split]
 
-        tree, nodes = Tree(*map(np.copy, vars(state[Tree]).values())), cuts.open_nodes[split]
-        tree.split_features[2**self.level - 1 + nodes] = cuts.cut_features[best]
-        tree.split_thresholds[2**self.level - 1 + nodes] = cuts.cut_thresholds[best]
+        nodes = cuts.open_nodes[split]
+        tree = state[Tree].with_splits(self.level, nodes, cuts.cut_features[best], cuts.cut_thresholds[best])
         children, rows = 2 * nodes[:, None] + [0, 1], np.column_stack([left[best][:, _ROWS], right[best][:, _ROWS]])
         is_open = (rows >= 2 * floor) & (self.level + 1 < tree.depth)
         return self.family.with_cuts(state.updated(tree), self.level + 1, children[is_open])

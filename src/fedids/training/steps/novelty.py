@@ -43,7 +43,7 @@ class TrimStep(NoveltyStep):
     def contribute(self, state: State, site: SiteData, seed: int) -> Arrays | None:
         if not (site.training.labels == UNLABELLED).any():
             return None
-        view = _View.of(self.setup, state, site, "training")
+        view = View.of(self.setup, state, site, "training")
         if view.passed.sum() < (min_rows := self.setup.recipe.min_rows):
             return None
         trim, numbers = _trim(self.setup, state), len(self.setup.schema.numbers)
@@ -67,7 +67,7 @@ class BaselineStep(NoveltyStep):
         return {**moments_layout(self.setup.width), **tallies}
 
     def contribute(self, state: State, site: SiteData, seed: int) -> Arrays | None:
-        training, validation = (_View.of(self.setup, state, site, part) for part in ("training", "validation"))
+        training, validation = (View.of(self.setup, state, site, part) for part in ("training", "validation"))
         if training.normal.sum() < self.setup.recipe.min_rows and not validation.normal.any():
             return None
         schema, min_rows = self.setup.schema, self.setup.recipe.min_rows
@@ -109,7 +109,7 @@ class CalibrateStep(NoveltyStep):
         return {"distances": counts(thresholds.BINS), "classified": counts(1)}
 
     def contribute(self, state: State, site: SiteData, seed: int) -> Arrays | None:
-        validation = _View.of(self.setup, state, site, "validation")
+        validation = View.of(self.setup, state, site, "validation")
         if not validation.normal.any():
             return None
         normal, found = validation.normal, state[Normal]
@@ -130,7 +130,7 @@ class CalibrateStep(NoveltyStep):
 
 
 @dataclass(frozen=True)
-class _View:
+class View:
     """A part of a site's rows. Unlabelled ones have `passed` unless the classifier is trusted and flags them.
 
     Those are `normal` that are labelled benign, or have passed and are not trimmed. The classifier's alarms on the
@@ -145,7 +145,7 @@ class _View:
     counted: NDArray[np.bool_]
 
     @staticmethod
-    def of(setup: Setup, state: State, site: SiteData, part: Part) -> "_View":
+    def of(setup: Setup, state: State, site: SiteData, part: Part) -> "View":
         rule, schema, labels = rule_of(setup, state), setup.schema, getattr(site, part).labels
         features = site.features(part, rule.encoder)
         margins, unlabelled = np.empty(len(labels), np.float32), labels == UNLABELLED
@@ -157,7 +157,7 @@ class _View:
                 passed[span] &= margins[span] <= 0
             normal[span][passed[span]] = _trim(setup, state).keeps(batch[passed[span], : len(schema.numbers)])
         counted = normal if is_taken_for_normal(state) else normal & ~unlabelled
-        return _View(features, margins, unlabelled, passed, normal, counted)
+        return View(features, margins, unlabelled, passed, normal, counted)
 
 
 def _trim(setup: Setup, state: State) -> Trim:

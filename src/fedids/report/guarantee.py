@@ -1,0 +1,13 @@
+"""What a run under differential privacy promises, in words."""
+
+from typing import Any
+
+
+def guarantee(metrics: dict[str, Any]) -> str | None:
+    """A run on one machine, which alone has `data_sha256`, is scored and audited on the rows themselves."""
+    if not (found := metrics.get("differential_privacy")):
+        return None
+    promise = f"Differential privacy for each row: ε = {found['epsilon']:g}, δ = {found['delta']:g}."
+    if "data_sha256" not in metrics:
+        return f"{promise} That covers every total and the model, so counts and scores from the sites have noise."
+    return f"{promise} That covers the model, given its schema, but not the scores, the report or any site file."
