@@ -6,6 +6,7 @@ from dataclasses import replace
 import plant
 import pytest
 import watched
+from incidents_of_plant import EVENTS, Site, day
 from plant import HMI, PC, PLCS, STRANGER, flows
 from watched import HOSTILE, VISITORS, entry_of
 
@@ -101,6 +102,14 @@ def test_an_incidents_page_tells_the_story_and_what_is_usual(client_of, site):
     assert f"{HMI}{PLCS[1]}program modbus 21" in page
     assert f"on {', '.join(PLCS[:4])} and 1 more Commands 3 (read holding registers), 5 (write" in page
     assert f"Uses modbus (tcp/502) on {PLCS[5]} Command 3 (read holding registers). 120 connections." in page
+
+
+def test_an_incidents_page_names_an_attack_that_did_the_same(client_of, tmp_path):
+    site = Site.make(tmp_path)
+    [waiting], [attack] = (site.detect(day(number, EVENTS["command"][0])) for number in (1, 2))
+    site.mark([attack], "attack")
+    page = text(client_of(site.path).get(f"/home/plant/incidents/{waiting.id}"))
+    assert f"also done in {attack.id}, marked as an attack" in page
 
 
 def test_a_refused_form_says_why_keeps_the_note_and_changes_nothing(client_of, site):

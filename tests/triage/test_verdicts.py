@@ -79,6 +79,38 @@ def test_a_harmless_scan_excuses_no_login_and_a_harmless_flood_no_greater_one(si
     assert [(own.kind, own.host) for own in site.detect(day(3, flood(HMI, 80, 2000)))] == [("flood", HMI)]
 
 
+@every_kind
+def test_a_confirmed_attack_is_reported_although_the_same_was_harmless_another_time(site, kind):
+    event = EVENTS[kind][0]
+    harmless, attacks = site.detect(day(1, event)), site.detect(day(2, event))
+    site.mark(harmless, "harmless")
+    site.mark(attacks, "attack")
+    assert site.detect(day(2, event)) == attacks
+    assert attacks[0].id in verdicts.conflict(site.path, harmless[0].id)
+    assert harmless[0].id in verdicts.conflict(site.path, attacks[0].id)
+
+    for incident in attacks:
+        fedids.unmark(site.path, incident.id)
+    assert site.detect(day(2, event)) == []
+    assert not verdicts.conflict(site.path, harmless[0].id)
+
+
+def test_a_confirmed_attack_takes_from_a_harmless_verdict_only_what_both_did(site):
+    shared, own = flows(400, PC, HMI, 22), flows(420, PC, PLCS[0], 22)
+    harmless = site.detect(day(1, shared, own, flood(LOCK, 80, 100)))
+    site.mark(site.detect(day(2, shared, flood(LOCK, 80, 2000))), "attack")
+    site.mark(harmless, "harmless")
+    [found] = site.detect(day(3, shared, own, flood(LOCK, 80, 100)))
+    assert (found.host, list(found.peers.top)) == (PC, [HMI])
+
+
+def test_the_gravest_that_a_verdict_teaches_is_told_first(site):
+    [found] = site.detect(day(1, scan(PC, LOCK, range(1, 40)), claims([150, 160], mac(PC), PLCS[3])))
+    taught = verdicts.teaches(site.path, found.id)
+    assert len(taught) > 10
+    assert taught[0] == f"MAC {mac(PC)} may use {PLCS[3]}"
+
+
 def test_a_harmless_verdict_follows_its_device_to_a_new_lease_and_not_its_address(site):
     site.mark(site.detect(day(1, flows(400, PC, HMI, 22))), "harmless")
     moved = claims(100, mac(PC), "10.0.0.51", "dhcp"), flows(400, "10.0.0.51", HMI, 22)

@@ -65,6 +65,8 @@ def mark(
         flows = queue.flows(site_path(site), entry.incident.id).height
         labels = f"The next run takes {flows:,} of its flows as labels." if flows else "It has no flows to train on."
         stdout.print(f"Its traffic is never learned as normal. {labels}")
+    if conflict := verdicts.conflict(site_path(site), entry.incident.id):
+        stdout.print(conflict)
 
 
 def unmark(site: Site, incident: IncidentId, note: Note = "") -> None:

@@ -12,32 +12,54 @@ from fedids.triage.changes import accepted_keys
 from fedids.triage.devices import importances
 from fedids.triage.evidence import CONVERSATION_KINDS, Judged
 
+HARMLESS = "patterns WHERE is_harmless = 1"
+CONFIRMED = "patterns WHERE incident IN (SELECT id FROM incidents WHERE verdict = 'attack')"
+
 
 @dataclass(frozen=True, eq=False)
 class Decisions:
     """The patterns of `harmless` incidents, the keys of `accepted` changes, and the `importances` of addresses.
 
-    An incident is `dismissed` while its verdict is harmless.
+    An incident is `dismissed` while its verdict is harmless. The `contested` patterns are those of confirmed attacks
+    that a harmless one covers too, and they are never silenced.
     """
 
     harmless: pl.DataFrame = field(default_factory=OWNED_PATTERNS.to_frame().clone)
+    contested: pl.DataFrame = field(default_factory=OWNED_PATTERNS.to_frame().clone)
     dismissed: frozenset[str] = frozenset()
     accepted: frozenset[str] = frozenset()
     importances: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def read(cls, database: Database) -> Self:
-        harmless = select(database, OWNED_PATTERNS, "patterns WHERE is_harmless = 1")
+        harmless = select(database, OWNED_PATTERNS, HARMLESS)
+        contested = covered(select(database, OWNED_PATTERNS, CONFIRMED), harmless)
         dismissed = frozenset(own for [own] in database.execute("SELECT id FROM incidents WHERE verdict = 'harmless'"))
-        return cls(harmless, dismissed, accepted_keys(database), importances(database))
+        return cls(harmless, contested, dismissed, accepted_keys(database), importances(database))
 
     def excusing(self, findings: pl.DataFrame, judged: Judged) -> pl.Series:
         """For each finding, which harmless incident excuses it, as a reason to silence it; else null."""
         reasons = pl.repeat(None, findings.height, dtype=pl.String, eager=True)
         if self.harmless.is_empty() or findings.is_empty():
             return reasons
-        found = excused(judged.patterns(findings).with_columns(findings["kind"]), self.harmless)
+        patterns = judged.patterns(findings).with_columns(findings["kind"])
+        found = excused(patterns, self.harmless).join(excused(patterns, self.contested), "place", "anti")
         return reasons.scatter(found["place"], "incident " + found["incident"] + " was marked harmless")
+
+
+def covered(stored: pl.DataFrame, harmless: pl.DataFrame) -> pl.DataFrame:
+    """The stored patterns whose findings a harmless one would excuse, with its incident as `excused_by`."""
+    # A stored pattern has no kind, so each is given the one that says which of its amounts count.
+    is_flow, has_many_sources = pl.col("family") == "flow", pl.col("source").str.contains("^$|/")
+    kind = (
+        pl.when(is_flow & has_many_sources)
+        .then(pl.lit("flood"))
+        .when(is_flow & pl.col("is_new"))
+        .then(pl.lit("new-conversation"))
+        .otherwise("family")
+    )
+    found = excused(stored.drop("incident").with_columns(kind=kind), harmless)
+    return stored[found["place"]].with_columns(excused_by=found["incident"])
 
 
 def excused(patterns: pl.DataFrame, harmless: pl.DataFrame) -> pl.DataFrame:

@@ -11,28 +11,30 @@ from fedids.errors import FedidsError
 from fedids.features.sets import FLOW_FEATURES, FlowFeatures
 from fedids.site.conversations import service_name
 from fedids.site.database import Database, reading, revise, select, writing
-from fedids.site.patterns import PATTERN_COLUMNS
+from fedids.site.patterns import OWNED_PATTERNS, PATTERN_COLUMNS
 from fedids.site.rates import FAR_BEYOND
 from fedids.site.tables import JUDGED_FLOW_COLUMNS
 from fedids.tables.labels import flow_label
 from fedids.tables.schema import ATTACK, BENIGN
-from fedids.text import listed, stored_text
+from fedids.text import listed, some, stored_text
+from fedids.triage.decisions import CONFIRMED, HARMLESS, covered
 from fedids.triage.queue import Entry, Verdict, find, read_entry
 
 LONGEST_NOTE, LONGEST_CLASS = 2000, 60
 
 _TEACHES = {
-    "flow": "{source} may {use} {service} on {destination}",
-    "tunnel": "{source} may open a {detail} tunnel to {destination}",
-    "command": "{source} may send {destination} the command {detail}",
     "spoofing": "MAC {detail} may use {destination}",
-    "arp": "MAC {detail} may ask for {destination} by ARP",
+    "command": "{source} may send {destination} the command {detail}",
+    "tunnel": "{source} may open a {detail} tunnel to {destination}",
     "arp-flood": "MAC {detail} may send up to {most:,.0f} ARP messages a minute",
     "rate": "{source} may have up to {most:,.0f} {detail} on {service} in ten minutes",
     "upload": "{source} may send up to {most:,.0f} bytes an hour, with {service} to {destination}",
     "beacon": "{source} may call {destination} regularly on {service}",
     "silence": "{source} may go silent",
+    "arp": "MAC {detail} may ask for {destination} by ARP",
+    "flow": "{source} may {use} {service} on {destination}",
 }
+"""The gravest come first and the most numerous last, since a long list is cut short where it is shown."""
 
 
 @dataclass(frozen=True)
@@ -76,12 +78,30 @@ def teaches(path: Path, incident: str) -> list[str]:
     with reading(path) as database:
         patterns = select(database, PATTERN_COLUMNS, "patterns WHERE incident = ?", [find(database, incident)])
     sentences = []
-    for row in patterns.filter(pl.col("family") != "device").iter_rows(named=True):
+    rank = pl.col("family").cast(pl.Enum(list(_TEACHES)))
+    patterns = patterns.filter(pl.col("family") != "device").sort(rank, ~pl.col("is_session"), maintain_order=True)
+    for row in patterns.iter_rows(named=True):
         words = row | {end: row[end] or "any host" for end in ("source", "destination")}
         words["service"] = service_name(row["service"]).replace("/*", " (any port)")
         words["use"] = "use" if row["is_session"] or not row["service"].startswith("tcp") else "probe"
         sentences.append(_TEACHES[row["family"]].format_map(words | {"most": FAR_BEYOND * row["amount"]}))
     return list(dict.fromkeys(sentences))
+
+
+def conflict(path: Path, incident: str) -> str:
+    """A sentence if harmless incidents share behaviour with this attack, or attacks with this other incident."""
+    with reading(path) as database:
+        incident = find(database, incident)
+        is_attack = read_entry(database, incident).verdict == "attack"
+        own = select(database, OWNED_PATTERNS, "patterns WHERE incident = ?", [incident])
+        others = select(database, OWNED_PATTERNS, HARMLESS if is_attack else CONFIRMED)
+    ids = covered(own, others)["excused_by"] if is_attack else covered(others, own)["incident"]
+    if ids.is_empty():
+        return ""
+    return (
+        f"Some of this was also done in {some(ids.unique().sort().to_list(), 3)}, marked "
+        f"{'harmless' if is_attack else 'as an attack'}. A harmless verdict never silences that part."
+    )
 
 
 def confirmed_attacks(path: Path, features: FlowFeatures = FLOW_FEATURES) -> list[Attack]:

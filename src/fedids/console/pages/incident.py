@@ -36,6 +36,7 @@ def show(site: Site, incident: str, problem: str = "") -> str:
         flows=queue.flows(site.path, incident).with_columns(state=state()).rows(named=True),
         commands=queue.commands(site.path, incident).rows(named=True),
         teaches=verdicts.teaches(site.path, incident),
+        conflict=verdicts.conflict(site.path, incident),
         history=queue.history(site.path, incident),
         following=_following(site, entry.incident),
         problem=problem,
