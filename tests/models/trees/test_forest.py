@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from fedids.detection.model import onnxruntime
 from fedids.models.trees.forest import NO_SPLIT, UNIT, Forest, Tree, as_logits
 from fedids.models.trees.gradients import Gradients, Scores
+from fedids.storage.scratch import Scratch
 
 WIDTH, CLASSES = 4, 3
-from fedids.storage.scratch import Scratch
 
 
 def random_forest(seed, depth, trees):
