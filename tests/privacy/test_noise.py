@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from privacy.rig import Rig, assert_no_total
 from scipy.stats import norm
 
 from fedids.privacy.codec import Codec
@@ -107,6 +108,30 @@ def test_a_short_row_is_kept_and_a_long_one_keeps_its_direction():
 def test_noise_is_not_counted_on_from_one_site_or_from_those_that_may_collude():
     assert [fewest_honest(sites) for sites in (1, 2, 3, 4, 6, 7, 51)] == [1, 1, 2, 3, 5, 5, 35]
     assert all(fewest_honest(sites) <= fewest_honest(sites + 1) for sites in range(1, 1000))
+
+
+def noisy_fleet():
+    layout = {"sums": noisy_sums(2, sensitivity=1, weight=1)}
+    return Rig(9, minimum=3, layout=layout, values={f"s{number}": {"sums": np.ones(2)} for number in range(9)})
+
+
+def test_a_site_that_was_in_a_total_without_confirming_it_joins_no_other_group_for_that_step():
+    rig = noisy_fleet()
+    rig.lose({"s0": "confirm"})
+    rig.assert_sum(rig.collect(sites=rig.sites[:5]), rig.sites[:5])
+    rig.lose({})
+    rig.restart("s0")
+    outcome = rig.collect(sites=["s0", *rig.sites[5:]])
+    rig.assert_sum(outcome, rig.sites[5:])
+    assert outcome.left_out == {"s0": "refused: reopened"}
+
+
+def test_a_noisy_sum_that_failed_is_taken_again_by_most_of_its_sites():
+    rig = noisy_fleet()
+    rig.lose(dict.fromkeys(rig.sites[:4], "mask"))
+    assert_no_total(rig.collect())
+    rig.lose({})
+    rig.assert_sum(rig.collect(sites=rig.sites[2:]), rig.sites[2:])
 
 
 def test_counts_that_noise_could_have_made_are_dropped():

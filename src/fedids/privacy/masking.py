@@ -49,10 +49,13 @@ class MaskedSum:
         self._mask_key = X25519PrivateKey.from_private_bytes(self._mask_secret)
         self._stages = iter(("share", "mask", "confirm", "unmask"))
 
-    def advertise(self, participants: int, contributors: int) -> Answer:
-        """Round 0: send the public halves of the channel key and of a fresh mask key, and the site's minimums."""
-        self._minimums = {self._site: participants}
-        intent = 0 if self._vector is None else contributors
+    def advertise(self, participants: int, contributors: int, *, is_noisy: bool = False) -> Answer:
+        """Round 0: send the public halves of the channel key and of a fresh mask key, and the site's minimums.
+
+        Zeros hold no noise, so they cannot make up the participants that a noisy vector counts on.
+        """
+        self._minimums, self._is_noisy = {self._site: participants}, is_noisy
+        intent = 0 if self._vector is None else participants if is_noisy else contributors
         self._intent = intents.encrypt(self._member.keys.group_key, self._asked, self._site, intent)
         keys = self._channels.public + self._mask_key.public_key().public_bytes_raw()
         return Answer(data=keys + self._intent, recorded=self._recorded.contributors if self._recorded else ())
@@ -119,6 +122,8 @@ class MaskedSum:
         self._held |= shares
         self._adding = self._largest_group()
         require(self._adding, Refusal.TOO_FEW)
+        if self._is_noisy:
+            self._keep_to_earlier_peers()
         vector = self._vector if self._vector is not None and self._site in self._adding else _zeros(self._codec)
         del self._vector
         masker = Masker(self._codec, vector, self.sum_id)
@@ -159,6 +164,17 @@ class MaskedSum:
             for owner, shares in self._held.items()
         }
         return Answer(boxes=released)
+
+    def _keep_to_earlier_peers(self) -> None:
+        """A vector can be unmasked without its site, and among other peers a second time it would average their noise.
+
+        Over two thirds of the earlier peers include an honest one that confirmed, if that sum had a total.
+        """
+        journal, present = self._member.journal, self._participants.present
+        run, step = f"{self._opening.run} masked", self._opening.step
+        if earlier := journal.recorded(run, step):
+            require(3 * len({*earlier.contributors} & {*present}) > 2 * len(earlier.contributors), Refusal.REOPENED)
+        journal.record(Entry(run=run, step=step, contributors=present))
 
     def _drop(self, sites: tuple[str, ...]) -> None:
         require(self._participants.graph.places.keys() >= set(sites), Refusal.UNKNOWN_SITE)

@@ -100,9 +100,8 @@ class Responder:
             return Answer(data=sealing.encrypt(key, codec, vector))
         own = None if isinstance(vector, Abstain) else vector
         self._masked = MaskedSum(self._member, self._channels, request, asked, codec, own)
-        # A site that sends zeros sends no noise, so it cannot make up the number that the noise is sized for.
-        contributors = self._minimum if noisy_fields(layout) else self._policy.fewest_contributors
-        return self._masked.advertise(self._minimum, contributors)
+        is_noisy = bool(noisy_fields(layout))
+        return self._masked.advertise(self._minimum, self._policy.fewest_contributors, is_noisy=is_noisy)
 
     def _admit(self, request: Open, key: PublicKey | None) -> None:
         """Refuse what can be refused before any work, or else make this the sum under way."""
