@@ -22,6 +22,7 @@ from fedids.privacy.layout import Arrays, added
 from fedids.storage.arrays import Stored, batches, positions_of, spans
 from fedids.storage.frames import Frames
 from fedids.tables.schema import ATTACK, Schema
+from fedids.threads import one_thread
 from fedids.traffic.flows import as_sent
 
 log = logging.getLogger(__name__)
@@ -77,16 +78,13 @@ def cross_validate(
     One site's rows are too few to spare a part, so each stretch of them is scored by a baseline of the others.
     """
     stretches = np.array_split(np.arange(len(features)) if rows is None else rows, _STRETCHES)
-    moments = [added(measure_moments(batch, schema) for batch in batches(features, rows)) for rows in stretches]
-    total = {name: np.sum([own[name] for own in (*moments, *known)], axis=0) for name in moments[0]}
-    others = (Baseline.fit({name: total[name] - own[name] for name in own}, schema) for own in moments)
-    return total, np.concatenate(
-        [
-            other.distances(batch)
-            for other, rows in zip(others, stretches, strict=True)
-            for batch in batches(features, rows)
-        ]
-    )
+    with one_thread:
+        moments = [added(measure_moments(batch, schema) for batch in batches(features, part)) for part in stretches]
+        total, distances = added([*moments, *known]), []
+        for own, stretch in zip(moments, stretches, strict=True):
+            others = Baseline.fit({name: total[name] - own[name] for name in own}, schema)
+            distances += [others.distances(batch) for batch in batches(features, stretch)]
+    return total, np.concatenate(distances)
 
 
 def _flows_to_learn(kept: Frames, positions: Positions) -> Positions:

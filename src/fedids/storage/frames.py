@@ -15,6 +15,8 @@ from fedids.storage.scratch import Scratch, ScratchFile, Spool
 
 _CELL_ROOM = 2
 """A frame's cell takes the room of so many in an array."""
+_TEXT_BYTES = 32
+"""What Polars' estimate leaves out for each text: the view of it, and the unused part of the buffer behind that."""
 
 
 @dataclass(frozen=True)
@@ -118,8 +120,7 @@ class FrameWriter:
         self._spool = Spool(scratch, _Batch.write)
 
     def add(self, frame: pl.DataFrame) -> None:
-        # Polars leaves out the 16 bytes with which it points to each text.
-        self._spool.add(frame, frame.estimated_size() + 16 * frame.height * frame.dtypes.count(pl.String()))
+        self._spool.add(frame, frame.estimated_size() + _TEXT_BYTES * frame.height * frame.dtypes.count(pl.String()))
 
     @property
     def frames(self) -> Frames:
