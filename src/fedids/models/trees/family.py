@@ -1,7 +1,7 @@
 """Boosted trees as a family of classifiers."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -14,12 +14,12 @@ from fedids.federation.step import Array, State
 from fedids.models.family import Family, FleetProfile, Quantiles, taught_rows
 from fedids.models.trees.cuts import Thresholds
 from fedids.models.trees.forest import Forest, Tree, as_logits
-from fedids.models.trees.gradients import Gradients, Scores, StoredGradients
+from fedids.models.trees.gradients import Scores, StoredGradients
 from fedids.models.trees.rounds import LeafStep, SplitStep, TreeRound
 from fedids.models.trees.settings import TreeSettings
 from fedids.models.unlabelled import Presumed
 from fedids.privacy.disclosure import coarse
-from fedids.storage.arrays import Stored, spans, store
+from fedids.storage.arrays import Stored
 from fedids.tables.schema import Schema
 
 if TYPE_CHECKING:
@@ -87,19 +87,13 @@ class TreeFamily(Family):
         scores = self.scores(state, site, "training")
         if site.cache.get("gradients", [None])[0] is not scores:
             site.cache.pop("gradients", None)  # the last tree's make room first
-            arrays = store(site.scratch, ([*vars(batch).values()] for batch in self._gradients(state, site, scores)))
-            site.cache["gradients"] = scores, StoredGradients(*arrays) if arrays else None
+            features, targets = self._features(state, site, "training"), partial(self._targets, state, site)
+            site.cache["gradients"] = scores, StoredGradients.of(features, scores.units, targets, site.scratch)
         return cast(StoredGradients | None, site.cache["gradients"][1])
 
-    def _gradients(self, state: State, site: SiteData, scores: Scores) -> Iterator[Gradients]:
-        features = self._features(state, site, "training")
-        for span in spans(*features.shape):
-            units = scores.units[span]
-            if found := Gradients.of(features[span], units, *self._targets(state, site.training.labels[span], units)):
-                yield found
-
-    def _targets(self, state: State, labels: Array, units: Array) -> tuple[Array, Array]:
+    def _targets(self, state: State, site: SiteData, span: slice, units: Array) -> tuple[Array, Array]:
         """Each row's class and weight. A row that is presumed benign takes the likeliest benign class."""
+        labels: Array = site.training.labels[span]
         weights, is_unlabelled = (labels >= 0).astype(np.float64), labels == UNLABELLED
         if presumed := state.get(Presumed):
             class_rows = coarse(state[FleetProfile].class_rows)
