@@ -1,6 +1,9 @@
 """Runs whose rows are on disk, and runs that take them a few at a time."""
 
 import logging
+import multiprocessing
+import resource
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -8,7 +11,7 @@ import pytest
 from samples import QUICK, model_bytes, traffic_table
 
 import fedids
-from fedids import Recipe
+from fedids import FedidsError, Recipe
 from fedids.data.sources import Sources
 from fedids.data.synthetic import write_fleet
 from fedids.features.encoder import Encoder
@@ -56,6 +59,18 @@ def test_rows_on_disk_give_the_same_model_in_workers_too_and_are_removed(inputs,
     assert model_bytes(run) == model_bytes(in_memory)
     assert len({file.parent for file in on_disk}) == 2
     assert not list(tmp_path.glob("b/.scratch-*"))
+
+
+def test_a_worker_whose_disk_is_full_ends_the_run_which_can_then_be_resumed(inputs, shrink, tmp_path):
+    def fill(*_):
+        for worker in multiprocessing.active_children():
+            resource.prlimit(worker.pid, resource.RLIMIT_FSIZE, (20_000, 20_000))
+
+    train, _ = partial(fedids.train, inputs["table"], settings=QUICK, sites=2), shrink(batches=False)
+    with pytest.raises(FedidsError, match="Cannot keep rows on disk"):
+        train(tmp_path / "a", workers=2, progress=fill)
+    assert not list(tmp_path.glob("a/.scratch-*"))
+    assert model_bytes(train(tmp_path / "a", workers=1, resume=True)) == model_bytes(train(tmp_path / "b", workers=1))
 
 
 def test_small_batches_give_the_same_trees_scores_and_audit(inputs, shrink, tmp_path):

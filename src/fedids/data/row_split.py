@@ -3,10 +3,10 @@
 import hashlib
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from fedids.features.rows import Rows, StoredRows
+from fedids.storage.arrays import spans
 
 TRAINING, VALIDATION, TEST = range(3)
 
@@ -14,15 +14,19 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 """2**64 over the golden ratio, whose multiples spread most evenly."""
 
 
-def parts_by_row(rows: StoredRows, validation: float, test: float, seed: int) -> NDArray[np.intp]:
+def parts_by_row(rows: StoredRows, validation: float, test: float, seed: int) -> NDArray[np.int8]:
     """Each row's part, from a hash of its values. `validation` is a share of the rows that are not `test` rows.
 
     Equal rows are told apart by how many came before, so they are shared out too, and one more adds to one part.
     """
     hashes = np.concatenate([_hashes(batch, seed.to_bytes(8)) for batch in rows.batches()])
-    earlier = pl.DataFrame({"hash": hashes}).select(pl.int_range(pl.len()).over("hash")).to_series().to_numpy()
-    draws = (hashes + earlier.astype(np.uint64) * _GOLDEN) / 2.0**64
-    return np.asarray(np.searchsorted([(1 - test) * (1 - validation), 1 - test], draws))
+    order, parts = hashes.argsort(kind="stable"), np.empty(len(hashes), np.int8)
+    hashes.sort()
+    for span in spans(len(hashes)):
+        earlier = np.arange(span.start, span.stop) - hashes.searchsorted(hashes[span])
+        draws = (hashes[span] + earlier.astype(np.uint64) * _GOLDEN) / 2.0**64
+        parts[order[span]] = np.searchsorted([(1 - test) * (1 - validation), 1 - test], draws)
+    return parts
 
 
 def _hashes(rows: Rows, salt: bytes) -> NDArray[np.uint64]:

@@ -56,12 +56,20 @@ class Site:
     join: Callable[[str], Participation]
     compute: Compute = operator.call
     ledger: Ledger | None = None
+    fatal: tuple[type[Exception], ...] = ()
+    _fatal_error: Exception | None = field(default=None, init=False, repr=False)
     _plan: str = field(default="", init=False, repr=False)
     _part: Participation | None = field(default=None, init=False, repr=False)
     _problem: str = field(default="", init=False, repr=False)
 
     def handle(self, request: bytes) -> bytes:
-        """Answer a request. What goes wrong is logged here and never sent."""
+        """Answer a request. What goes wrong is never sent: it is logged here, or raised if it is `fatal`."""
+        reply = self._reply(request)
+        if self._fatal_error:
+            raise self._fatal_error
+        return reply
+
+    def _reply(self, request: bytes) -> bytes:
         kind, body = self.compute(split, request)
         try:
             if kind == SUM:
@@ -153,6 +161,9 @@ class Site:
 
     def _log(self, error: Exception) -> None:
         """What goes wrong once tends to go wrong in every step, and is said only the first time."""
-        if (problem := repr(error)) != self._problem:
+        problem = repr(error)
+        if isinstance(error, self.fatal):
+            self._fatal_error = error
+        elif problem != self._problem:
             log.warning("%s could not answer: %s", self.keys.name, error, exc_info=not isinstance(error, FedidsError))
         self._problem = problem

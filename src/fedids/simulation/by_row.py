@@ -11,6 +11,7 @@ from fedids.data.sources import Table
 from fedids.data.splits import split_rows
 from fedids.errors import FedidsError
 from fedids.features.rows import StoredRows
+from fedids.storage.arrays import positions_of
 from fedids.storage.scratch import Scratch
 from fedids.tables.schema import Schema
 from fedids.training.noisy_recipes import NETWORKS
@@ -40,13 +41,13 @@ def deal_by_row(
         if are_sites:
             sites[name] = _site_data(rows, parts, table.scratch)
             continue
-        kept, frames = np.flatnonzero(parts != TEST), table.frames.filter(parts != TEST)
+        kept, frames = positions_of(parts != TEST), table.frames.filter(parts != TEST)
         shares = split_rows(frames, rows.labels[kept], recipe.data.split, recipe.data.sites, recipe.seed)
         for site, share in shares.items():
             sites[site] = _site_data(rows.select(kept[share]), parts[kept[share]], table.scratch)
     return sites, tests
 
 
-def _site_data(rows: StoredRows, parts: NDArray[np.intp], scratch: Scratch) -> SiteData:
+def _site_data(rows: StoredRows, parts: NDArray[np.int8], scratch: Scratch) -> SiteData:
     stored = (StoredRows.store(scratch, rows.batches(parts == part)) for part in (TRAINING, VALIDATION, TEST))
     return SiteData(*stored, scratch=scratch)

@@ -56,7 +56,7 @@ class LocalFleet:
                 worker.pipe.send(({name: requests[name] for name in worker.names if name in requests}, timeout_s))
             replies = _answer(self._own, requests, timeout_s)
             for worker in self._workers:
-                replies.update(iter(worker.pipe.recv, None))
+                replies.update(iter(worker.receive, None))
         except (EOFError, ConnectionError) as error:
             raise FedidsError("A worker process died, perhaps for lack of memory. Go on with --resume.") from error
         return replies
@@ -82,6 +82,11 @@ class _Worker:
         far_end.close()
         self.pipe.send_bytes(cloudpickle.dumps((handlers, warm_up)))
 
+    def receive(self) -> Any:
+        if isinstance(message := self.pipe.recv(), FedidsError):
+            raise message
+        return message
+
 
 def _serve(pipe: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -90,9 +95,12 @@ def _serve(pipe: Any) -> None:
         with suppress(Exception):  # the coordinator meets the same, and says it
             warm_up()
         while True:
-            # One by one, since a pipe takes time that grows faster than a message's length.
-            for reply in (*_answer(handlers, *pipe.recv()).items(), None):
-                pipe.send(reply)
+            try:
+                # One by one, since a pipe takes time that grows faster than a message's length.
+                for reply in (*_answer(handlers, *pipe.recv()).items(), None):
+                    pipe.send(reply)
+            except FedidsError as error:
+                pipe.send(error)
 
 
 def _answer(

@@ -28,6 +28,7 @@ from fedids.progress import Progress
 from fedids.simulation.fleet import LocalFleet
 from fedids.simulation.partition import Partition, load_partition
 from fedids.simulation.shared_work import compute_once, set_up
+from fedids.storage.scratch import NoRoomError
 from fedids.training.checkpoint import Checkpoint, History
 from fedids.training.export import attendance_of, metrics_of, model_of
 from fedids.training.folder import CHECKPOINT_FILE, RunFolder
@@ -115,7 +116,9 @@ class Simulation:
         for position, (name, data) in enumerate(self.partition.sites.items()):
             join = partial(_join, device, network, name, data, self.willingness.get(name, 0), copies.append)
             journal, ledger = (folder.site_secrets / f"{position}.{kind}" for kind in ("journal", "ledger"))
-            handlers[name] = Site(keys[name], roster, policy, journal, join, compute_once, Ledger(ledger)).handle
+            # A full disk is no reason to go on without some sites' rows.
+            site = Site(keys[name], roster, policy, journal, join, compute_once, Ledger(ledger), fatal=(NoRoomError,))
+            handlers[name] = site.handle
         with LocalFleet(handlers, workers, warm_up=Setup(plan, device, network).family.prepare) as fleet:
             loop = RunLoop(setup, fleet, roster, policy.fewest_contributors, _give_up, compute_once)
             for checkpoint in loop.run(checkpoint):  # noqa: B020

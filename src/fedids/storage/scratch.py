@@ -20,6 +20,10 @@ Batch = TypeVar("Batch")
 OnDisk = TypeVar("OnDisk")
 
 
+class NoRoomError(FedidsError):
+    """Rows could not be written to disk."""
+
+
 class Scratch:
     """Once a process holds `memory_bytes` of batches, all further ones go below `parent`. Without one, none does.
 
@@ -121,7 +125,7 @@ def writing_rows(parent: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise FedidsError(
+        raise NoRoomError(
             f"Cannot keep rows on disk in {parent}: {error.strerror}. Rows that do not fit in memory take about "
             "1 kB each there, until the work is done. Make room, or choose another folder."
         ) from error

@@ -5,13 +5,11 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from fedids.contracts.enrolment import accept, enrol
 from fedids.data.site_data import SiteData, derive_seed
 from fedids.detection.trimming import PASSES
 from fedids.errors import FedidsError
-from fedids.features.rows import UNLABELLED, Rows
+from fedids.features.rows import UNLABELLED, StoredRows
 from fedids.features.sets import feature_set
 from fedids.federation.coordinator import Coordinator, Record, Snapshot
 from fedids.federation.messages import Fleet
@@ -141,7 +139,7 @@ def participate(
     menu = tuple((size * (recipe.contracts.rows(size) >= recipe.min_rows), reward) for size, reward in menu)
     if accepted := accept(menu, recipe.contracts, willingness, usable, capacity, seed):
         answer, rows = accepted
-        return Participation(schedule, replace(data, training=data.training.take(rows)), finish, answer)
+        return Participation(schedule, replace(data, training=data.training.select(rows)), finish, answer)
     return Participation(schedule, None, finish)
 
 
@@ -152,8 +150,8 @@ def _rounded_capacity(data: SiteData, recipe: Recipe) -> float:
     """
     if recipe.data.fraction < 1:
         raise FedidsError("The run offers contracts on a fraction of the rows. Leave data.fraction at 1.")
-    rows = Rows.concatenate([data.training, data.validation, data.test])
-    if recipe.training.needs_labels and (labelled := np.flatnonzero(rows.labels != UNLABELLED)).size:
-        rows = rows.take(labelled)
+    rows = StoredRows.concatenate([data.training, data.validation, data.test])
+    if recipe.training.needs_labels and (labelled := rows.labels != UNLABELLED).any():
+        rows = rows.select(labelled)
     power = (1 << len(rows.without_labels().distinct()).bit_length()) // 2
     return power * (1 - recipe.data.test) * (1 - recipe.data.validation)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from fedids.detection.model import onnxruntime
 from fedids.models.trees.forest import NO_SPLIT, UNIT, Forest, Tree, as_logits
-from fedids.models.trees.gradients import Gradients, Scores
+from fedids.models.trees.gradients import Scores, StoredGradients
 from fedids.storage.scratch import Scratch
 
 WIDTH, CLASSES = 4, 3
@@ -54,7 +54,8 @@ def test_earlier_scores_are_built_on_only_if_their_trees_are_the_first_of_these(
 def test_gradients_of_a_case_worked_by_hand():
     """The chances are 1/2 and 1/2, then 3/4 and 1/4 at half the weight. The last row is fitted already."""
     units = np.array([[0, 0], [round(UNIT * np.log(3)), 0], [0, 10 * UNIT]], np.int32)
-    found = Gradients.of(np.eye(3, dtype=np.float32), units, np.array([0, 1, 1]), np.array([1, 0.5, 1]))
+    targets = np.array([0, 1, 1]), np.array([1, 0.5, 1])
+    found = StoredGradients.of(np.eye(3, dtype=np.float32), units, lambda *_: targets, Scratch())
     assert found.features.tolist() == np.eye(3)[:2].tolist()
     assert (found.downhill / UNIT).tolist() == [[1 / 2, -1 / 2], [-3 / 8, 3 / 8]]
     assert (found.hessians / UNIT).tolist() == [[1 / 4, 1 / 4], [3 / 32, 3 / 32]]
