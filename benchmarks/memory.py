@@ -87,8 +87,9 @@ def table_at_one_site(rows):
     return command("train", csv(rows), "--label", "attack_cat", "--sites", 1)
 
 
-def trees(rows):
-    return command("train", csv(rows), "--label", "attack_cat", "--recipe", "trees")
+def three_trees(rows):
+    """The first trees take the most memory, since they fit the fewest rows."""
+    return command("train", csv(rows), "--label", "attack_cat", "--recipe", "trees", "--rounds", 3)
 
 
 def deployed_site(rows):
@@ -115,7 +116,8 @@ def calibrate(rows):
 
 
 PARTS = {
-    part.__name__.replace("_", "-"): part for part in (flows, deployed_site, table, table_at_one_site, trees, calibrate)
+    part.__name__.replace("_", "-"): part
+    for part in (flows, deployed_site, table, table_at_one_site, three_trees, calibrate)
 }
 
 
