@@ -29,6 +29,10 @@ def to_csv(frame: "pl.DataFrame", *, header: bool = True, decimals: int | None =
     return frame.with_columns(inert).write_csv(include_header=header, float_precision=decimals)
 
 
+def counted(number: float, noun: str) -> str:
+    return f"{number:,.0f} {noun}{'' if round(number) == 1 else 's'}"
+
+
 def some(texts: Iterable[str], most: int) -> str:
     """A list for a message, cut short if it is long."""
     texts = list(texts)

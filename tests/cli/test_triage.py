@@ -6,6 +6,8 @@ import plant
 from incidents_of_plant import EVENTS, Site, day
 from plant import PLCS, STRANGER
 
+from fedids.cli.detect import print_incidents
+from fedids.sensor.sensor import Sensor
 from fedids.triage import devices
 
 HOSTILE = "\x1b[2J\u202e[bold]\nnext"
@@ -37,3 +39,12 @@ def test_incidents_are_listed_marked_and_unmarked_and_a_users_words_stay_text(tm
     assert "marked as rogue" in fedids("incidents", ".", "--verdict", "attack")
     assert "unreviewed" in fedids("unmark", ".", found["id"])
     assert "is no incident of this site" in fedids("mark", ".", HOSTILE, "attack", status=2)
+
+
+def test_a_change_is_not_called_harmless_without_a_word_of_its_hosts_incident(tmp_path, capsys):
+    site, guest = Site.make(tmp_path), "10.0.0.77"
+    arrivals = (plant.claims(10, plant.mac(host), host) for host in (STRANGER, guest))
+    print_incidents(Sensor(tmp_path), site.reports(day(1, *arrivals, EVENTS["new-device"][0])))
+    printed = capsys.readouterr().out
+    assert f"New device {STRANGER} (but its host has an incident)\n" in printed
+    assert f"New device {guest}\n" in printed

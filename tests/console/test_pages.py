@@ -79,6 +79,24 @@ def test_a_run_opens_all_its_sites_and_equal_or_odd_names_get_a_place_each(clien
     assert "<img" not in client.get("/home/").text
 
 
+def test_a_site_file_that_goes_bad_hides_no_other_site(client_of, site, tmp_path):
+    fedids.learn(tmp_path / "other.db")
+    client = client_of(site, tmp_path / "other.db")
+    (tmp_path / "other.db").write_text("Not a database, though long enough to be read as one.")
+    assert "other is left out" in text(client.get("/home/"))
+    assert len(listed(client.get("/home/"))) == 3
+    site.unlink()
+    assert "There is no site file" in text(client.get("/home/"), 500)
+
+
+def test_a_page_from_before_anothers_verdict_does_not_overturn_it(client_of, site):
+    incident = entry_of(site, HMI).incident.id
+    fedids.mark(site, incident, "attack")
+    answer = client_of(site).post(f"/home/plant/incidents/{incident}", data={"verdict": "harmless"})
+    assert "the other verdict meanwhile" in text(answer, 409)
+    assert entry_of(site, HMI).verdict == "attack"
+
+
 def test_what_is_no_site_is_refused_at_the_start(tmp_path):
     (tmp_path / "notes.txt").write_text("Not a database, though long enough to be read as one.")
     for path, problem in {"none.db": "no site file", ".": "holds no site file", "notes.txt": "not a site file"}.items():

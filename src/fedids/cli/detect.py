@@ -18,7 +18,7 @@ from typer import Argument, Option
 from fedids.cli import options
 from fedids.cli.terminal import print_table, stderr, stdout
 from fedids.errors import FedidsError
-from fedids.text import percent, printable, to_csv
+from fedids.text import counted, percent, printable, to_csv
 
 if TYPE_CHECKING:
     import polars as pl
@@ -99,7 +99,8 @@ def detect(
         else:
             print_incidents(sensor, reports, as_they_happen=is_live)
     for reason, flows in sensor.silenced.most_common():
-        (stdout if output == "text" else stderr).print(printable(f"Silenced {flows:,} flagged flows: {reason}"))
+        line = f"Silenced {counted(flows, 'flagged flow')}: {reason}"
+        (stdout if output == "text" else stderr).print(printable(line))
     return None
 
 
@@ -204,11 +205,13 @@ def print_incidents(sensor: "Sensor", reports: "Iterable[Report]", *, as_they_ha
     for incident in sorted(final, key=lambda incident: incident.first):
         stdout.print(f"{describe(incident)}\n")
     if changes:
+        hosts = {incident.host for incident in final}
         stdout.print("Changes that look harmless, for review. `fedids learn` makes them habits.")
-        stdout.print("".join(f"  {describe_change(change)}\n" for change in changes))
+        lines = (describe_change(own) + " (but its host has an incident)" * (own.subject in hosts) for own in changes)
+        stdout.print("".join(f"  {line}\n" for line in lines))
     flows, flagged, count = (sensor.counts[name] for name in ("flows", "flagged", "incidents"))
     if count and sensor.recorder.path:
         site = shlex.quote(str(sensor.recorder.path))
         stdout.print(printable(f"To give a verdict: fedids mark {site} ID attack|harmless"))
     share = f" ({percent(flagged / flows)})" if flows else ""
-    stdout.print(f"{count:,} incident{'' if count == 1 else 's'}. {flagged:,} of {flows:,} flows are flagged{share}.")
+    stdout.print(f"{counted(count, 'incident')}. {flagged:,} of {flows:,} flows are flagged{share}.")

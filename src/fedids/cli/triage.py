@@ -10,7 +10,7 @@ from fedids import api
 from fedids.cli import options
 from fedids.cli.site import Site
 from fedids.cli.terminal import stdout
-from fedids.text import printable
+from fedids.text import counted, printable
 
 if TYPE_CHECKING:
     from fedids.triage.queue import Entry
@@ -34,14 +34,10 @@ def incidents(
         return
     stdout.print("".join(f"{line}\n" for entry in entries for line in _lines(entry)), end="")
     unreviewed = sum(entry.review is None for entry in entries)
-    advice = (
-        " `fedids mark` gives a verdict."
-        if unreviewed
-        else ""
-        if verdict or entries
-        else " `fedids detect` records them."
-    )
-    stdout.print(f"{len(entries):,} incident{'' if len(entries) == 1 else 's'}, {unreviewed:,} unreviewed.{advice}")
+    advice = " `fedids mark` gives a verdict." if unreviewed else ""
+    if not (verdict or entries):
+        advice = " `fedids detect` records them."
+    stdout.print(f"{counted(len(entries), 'incident')}, {unreviewed:,} unreviewed.{advice}")
 
 
 def mark(

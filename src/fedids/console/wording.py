@@ -5,7 +5,7 @@ from typing import Any
 
 from fedids.detection.findings import Kind
 from fedids.site.conversations import service_name
-from fedids.text import some
+from fedids.text import counted, some
 
 KINDS: dict[Kind, str] = {
     "command": "New command",
@@ -24,10 +24,6 @@ KINDS: dict[Kind, str] = {
     "anomaly": "Unusual traffic",
 }
 _UNITS_S = {"day": 86_400, "hour": 3600, "minute": 60}
-
-
-def counted(number: float, noun: str) -> str:
-    return f"{number:,.0f} {noun}{'' if round(number) == 1 else 's'}"
 
 
 def duration(seconds: float) -> str:

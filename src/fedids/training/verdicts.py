@@ -16,7 +16,7 @@ from fedids.tables.cells import key, labels_in
 from fedids.tables.labels import is_benign_class, is_benign_label, to_classes
 from fedids.tables.samples import stack
 from fedids.tables.schema import ATTACK, Schema
-from fedids.text import listed
+from fedids.text import counted, listed
 from fedids.training.site_files import file_names
 from fedids.triage.verdicts import confirmed_attacks
 
@@ -70,7 +70,8 @@ class Verdicts:
             return training
         flows = pl.concat(samples).unique(["start", "src_ip", "src_port", "dst_ip", "dst_port"], maintain_order=True)
         flows = flows.drop("label", "verdict", "score").with_columns(self._classes(flows["label"]).alias(self.label))
-        log.info("%s: %s flows of %d confirmed attacks are labels.", training.source, f"{flows.height:,}", len(samples))
+        attacks = counted(len(samples), "confirmed attack")
+        log.info(f"{training.source}: labels for {counted(flows.height, 'flow')} come from {attacks}.")
         return training.part(Frames.concat([Frames.of(stack([training.frames.empty, flows])), training.frames]))
 
     def _keep(self, flows: pl.DataFrame) -> pl.Series:

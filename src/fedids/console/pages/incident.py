@@ -49,6 +49,9 @@ def show(site: Site, incident: str, problem: str = "") -> str:
 @blueprint.post("/<site:site>/incidents/<incident>")
 def decide(site: Site, incident: str) -> ResponseReturnValue:
     verdict, note = request.form["verdict"], request.form.get("note", "").replace("\r\n", "\n")
+    given = _entry(site, incident).verdict
+    if {given, verdict} == {"attack", "harmless"}:  # A page offers the two only while the incident has neither.
+        return show(site, incident, "It was given the other verdict meanwhile. To change that, undo it first."), 409
     try:
         if verdict == "attack":
             verdicts.mark(site.path, incident, "attack", request.form.get("class"), note)

@@ -1,6 +1,6 @@
 """The queue of incidents, of one site or of all."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from flask import Blueprint, current_app, redirect, render_template, request, url_for
@@ -9,6 +9,7 @@ from flask.typing import ResponseReturnValue
 from fedids.console.pages.query import Page, chosen, searched
 from fedids.console.sites import Site
 from fedids.console.wording import KINDS
+from fedids.errors import FedidsError
 from fedids.incidents.gravity import SEVERITIES
 from fedids.incidents.incident import Incident
 from fedids.triage import queue
@@ -29,7 +30,12 @@ _ORDERS: dict[Order, Callable[[Incident], tuple[float, ...]]] = {
 @blueprint.get("/")
 def everywhere() -> ResponseReturnValue:
     sites: list[Site] = [replace(site) for site in current_app.config["SITES"].values()]
-    return _show(sites) if len(sites) > 1 else redirect(url_for(".at_site", site=sites[0]))
+    if len(sites) == 1:
+        return redirect(url_for(".at_site", site=sites[0]))
+    problems = {site.key: problem for site in sites if (problem := _problem(site))}
+    if len(problems) == len(sites):
+        raise FedidsError(" ".join(problems.values()))
+    return _show([site for site in sites if site.key not in problems], problems.values())
 
 
 @blueprint.get("/<site:site>/incidents")
@@ -37,7 +43,16 @@ def at_site(site: Site) -> str:
     return _show([site])
 
 
-def _show(sites: list[Site]) -> str:
+def _problem(site: Site) -> str:
+    """Why its file cannot be read, if it cannot. That must not hide the other sites' incidents."""
+    try:
+        site.incidents()
+    except FedidsError as error:
+        return f"{site.name} is left out. {error}"
+    return ""
+
+
+def _show(sites: list[Site], problems: Iterable[str] = ()) -> str:
     verdict = _VERDICTS.get(request.args.get("verdict", ""), "unreviewed")
     device = request.args.get("device")
     hosts = sites[0].addresses_of(device) if device and len(sites) == 1 else []
@@ -53,6 +68,7 @@ def _show(sites: list[Site]) -> str:
         "queue.html",
         site=sites[0] if len(sites) == 1 else None,
         shown=sites,
+        problems=problems,
         wanted=wanted,
         order=order,
         kinds=KINDS,
