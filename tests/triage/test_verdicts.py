@@ -104,6 +104,13 @@ def test_a_confirmed_attack_takes_from_a_harmless_verdict_only_what_both_did(sit
     assert (found.host, list(found.peers.top)) == (PC, [HMI])
 
 
+def test_two_verdicts_on_one_unknown_device_are_no_conflict(site):
+    [harmless], [attack] = (site.detect(day(number, event)) for number, event in enumerate(EVENTS["new-device"], 1))
+    site.mark([harmless], "harmless")
+    site.mark([attack], "attack")
+    assert verdicts.conflict(site.path, harmless.id) == verdicts.conflict(site.path, attack.id) == ""
+
+
 def test_the_gravest_that_a_verdict_teaches_is_told_first(site):
     [found] = site.detect(day(1, scan(PC, LOCK, range(1, 40)), claims([150, 160], mac(PC), PLCS[3])))
     taught = verdicts.teaches(site.path, found.id)

@@ -49,6 +49,7 @@ class Decisions:
 
 def covered(stored: pl.DataFrame, harmless: pl.DataFrame) -> pl.DataFrame:
     """The stored patterns whose findings a harmless one would excuse, with its incident as `excused_by`."""
+    stored = stored.filter(pl.col("family") != "device")  # These only keep traffic out of learning.
     # A stored pattern has no kind, so each is given the one that says which of its amounts count.
     is_flow, has_many_sources = pl.col("family") == "flow", pl.col("source").str.contains("^$|/")
     kind = (
