@@ -115,9 +115,11 @@ def test_chatter_does_not_hide_a_beacon():
 
 
 def test_a_flood_in_a_single_flow_counts_by_its_packets():
-    torrent = {"src_packets": 5000, "duration_s": 10}
+    torrent = {"src_packets": 4000, "duration_s": 10}
     assert named(torrent | {"dst_packets": 0}) == [("anomaly", CLIENT), ("flood", SERVER)]
     assert named(torrent | {"dst_packets": 2000}) == named(torrent | {"dst_packets": 0, "score": 1.2}) == []
+    barely_flagged = {"src_packets": 5000, "duration_s": 5, "dst_packets": 0, "score": 1.2}
+    assert named(barely_flagged) == [("anomaly", CLIENT), ("flood", SERVER)]
 
 
 def test_a_confident_classifier_needs_one_flow():

@@ -9,6 +9,7 @@ from fedids.traffic.flows import is_failed
 REPEATS_1M = 20
 _SURE, _SURE_SCORE = 0.999, 50
 _CLEAR_SCORE = 3
+_FLOOD_PACKETS_1S = 500
 
 
 def from_flagged(flows: pl.DataFrame, kind: Kind, subject: str, peer: str, least: pl.Expr | int = 0) -> pl.DataFrame:
@@ -20,8 +21,9 @@ def from_flagged(flows: pl.DataFrame, kind: Kind, subject: str, peer: str, least
     is_repeated = pl.col("service_flows_1m") >= REPEATS_1M
     is_brute_force = is_repeated | is_failed() & (pl.col("dst_failed_1m") >= REPEATS_1M)
     # A flood that never changes its ports is a single flow, so each of its packets counts.
-    is_fast = pl.col("src_packets") >= MANY * pl.col("duration_s").clip(lower_bound=1)
-    is_packet_flood = is_fast & is_probe() & ~pl.col("is_answer") & (pl.col("score") >= _CLEAR_SCORE / 2)
+    packets_1s = pl.col("src_packets") / pl.col("duration_s").clip(lower_bound=1)
+    is_fast = packets_1s >= pl.when(pl.col("score") >= _CLEAR_SCORE / 2).then(MANY).otherwise(_FLOOD_PACKETS_1S)
+    is_packet_flood = is_fast & is_probe() & ~pl.col("is_answer")
     return findings(
         flows,
         kind,
