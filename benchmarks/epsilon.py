@@ -1,6 +1,6 @@
-"""What differential privacy costs: 10 sites, δ = 1e-5, scored on the test rows.
+"""What differential privacy costs: δ = 1e-5, and default settings.
 
-    python benchmarks/epsilon.py [classifier] [budget] [table-without-labels] [traffic]
+    python benchmarks/epsilon.py [trees] [table-without-labels] [traffic]
 
 The noise has no seed, so no figure repeats exactly.
 """
@@ -8,6 +8,8 @@ The noise has no seed, so no figure repeats exactly.
 import logging
 import os
 import tempfile
+import time
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -16,15 +18,20 @@ from measure import run_parts, score, show, spread
 import fedids
 from fedids.data.fetch import locate
 from fedids.data.known import KNOWN
+from fedids.data.sources import Sources
 from fedids.data.synthetic import write_fleet
+from fedids.detection.evaluation import evaluate_frames
+from fedids.options import RunOptions
+from fedids.simulation.run import Simulation
+from fedids.training.folder import RunFolder
+from fedids.training.recipe import resolve_recipe
 
-EPSILONS = (None, 8, 3, 1)
-SEEDS = range(5)
+EPSILONS = (8, 3, 1, None)
 SCRATCH = tempfile.TemporaryDirectory()
 
 
-def train(data, epsilon, seeds=SEEDS, **options):
-    for seed in seeds:
+def train(data, epsilon, **options):
+    for seed in range(3):
         yield fedids.train(data, tempfile.mkdtemp(dir=SCRATCH.name), epsilon=epsilon, seed=seed, workers=1, **options)
 
 
@@ -32,25 +39,34 @@ def flags(run, rows):
     return run.detector.predict(rows)["verdict"] == "attack"
 
 
-def table(data, columns, **options):
+def both_ways(epsilon, seed):
+    """A run's scores by its trees alone, and as the whole detector. The report, which takes long, is left out."""
+    options, started = RunOptions(epsilon=epsilon, seed=seed), time.process_time()
+    recipe = resolve_recipe("trees", options.changes)
+    simulation = Simulation.load(Sources.of("rt-iot2022", options), recipe, options, None)
+    finished = simulation.run(RunFolder(Path(tempfile.mkdtemp(dir=SCRATCH.name))), workers=1)
+    model, metrics = finished.results(simulation.partition)
+    alone = model.with_rule(replace(model.rule, baseline=None, margin_threshold=0.0))
+    cpu_s = time.process_time() - started
+    return {"alone": evaluate_frames(alone, simulation.partition.test, model.schema.label), **metrics, "cpu_s": cpu_s}
+
+
+def trees():
+    columns = {
+        "trees alone: accuracy": ("alone", "accuracy"),
+        "macro-F1": ("alone", "macro_f1"),
+        "false alarms": ("alone", "binary", "false_alarm_rate"),
+        "at the budget: accuracy": ("accuracy",),
+        "attacks caught": ("binary", "recall"),
+        "its false alarms": ("binary", "false_alarm_rate"),
+    }
+
     def row(epsilon):
-        runs = [run.metrics for run in train(data, epsilon, **options)]
-        return [epsilon or "no noise", *(score(runs, *path) for path in columns.values())]
+        runs = [both_ways(epsilon, seed) for seed in range(5)]
+        scores = (score(runs, *path) for path in columns.values())
+        return [epsilon or "no noise", *scores, score(runs, "cpu_s", scale=1, decimals=0)]
 
-    show(["ε", *columns], map(row, EPSILONS))
-
-
-DETECTION = {"attacks caught": ("binary", "recall"), "false alarms": ("binary", "false_alarm_rate")}
-CLASSES = {"accuracy": ("accuracy",), "macro-F1": ("macro_f1",), **DETECTION}
-
-
-def classifier():
-    unseen = {"accuracy, unseen rows": ("audit", "unseen", "accuracy")}
-    table("rt-iot2022", CLASSES | unseen, recipe="trees", settings={"novelty": False})
-
-
-def budget():
-    table("rt-iot2022", CLASSES, recipe="trees", seeds=range(3))
+    show(["ε", *columns, "CPU seconds"], map(row, EPSILONS))
 
 
 def table_without_labels():
@@ -60,7 +76,7 @@ def table_without_labels():
     is_normal = test["label"] == "normal"
 
     def row(epsilon):
-        runs = list(train(normal, epsilon, range(3), label="none"))
+        runs = list(train(normal, epsilon, label="none"))
         held_out = [run.metrics["unlabelled"]["flagged"] / run.metrics["unlabelled"]["rows"] for run in runs]
         flagged = [flags(run, test) for run in runs]
         shares = (spread(own.filter(rows).mean() for own in flagged) for rows in (~is_normal, is_normal))
@@ -80,11 +96,11 @@ def traffic():
 
     def row(epsilon):
         flagged, is_benign = (
-            [flags(run, fresh) for run in train(demo, epsilon, range(3), label="none")],
+            [flags(run, fresh) for run in train(demo, epsilon, label="none")],
             fresh["label"] == "benign",
         )
         shares = (spread(own.filter(rows).mean() for own in flagged) for rows in (~is_benign, is_benign))
-        real = (pl.concat(flags(run, flows) for flows in later).mean() for run in train(recorded, epsilon, range(3)))
+        real = (pl.concat(flags(run, flows) for flows in later).mean() for run in train(recorded, epsilon))
         return [epsilon or "no noise", *shares, spread(real)]
 
     show(["ε", "demo: attacks caught", "demo: false alarms", "recorded: false alarms"], map(row, EPSILONS))
@@ -92,4 +108,4 @@ def traffic():
 
 if __name__ == "__main__":
     logging.getLogger("fedids").setLevel(logging.ERROR)
-    run_parts(classifier, budget, table_without_labels, traffic)
+    run_parts(trees, table_without_labels, traffic)
