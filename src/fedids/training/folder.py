@@ -12,7 +12,7 @@ from fedids.errors import FedidsError
 from fedids.files import File, write_atomically
 from fedids.options import RunOptions
 from fedids.training.checkpoint import Checkpoint, History
-from fedids.training.recipe import BUILT_IN, Recipe, resolve_recipe
+from fedids.training.recipe import Recipe, resolve_recipe
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 METRICS_FILE = "metrics.json"
@@ -62,9 +62,8 @@ class RunFolder:
         if resume and checkpoint.exists():
             stored = Checkpoint.load(checkpoint)
             began = stored.history.plan.recipe
-            named = resolve_recipe(recipe or began, {})
-            if str(recipe) in BUILT_IN:  # which may have gained a setting since the run began
-                named = named.with_settings(began.later_settings())
+            # A built-in recipe may have changed since the run began, so its name stands for the run's own.
+            named = began if recipe is None or str(recipe) == began.base else recipe
             before, now = began.settings(), resolve_recipe(named, options.changes).settings()
             if changed := [f"{key}={before.get(key)}" for key in before | now if before.get(key) != now.get(key)]:
                 raise self.started(f"with {', '.join(changed[:3])}")

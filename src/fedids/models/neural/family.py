@@ -1,5 +1,6 @@
 """Neural networks as a family of classifiers, trained by federated averaging."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,7 @@ import numpy as np
 from fedids.data.site_data import SiteData, derive_seed
 from fedids.errors import FedidsError, needs_extra
 from fedids.features.encoder import FeatureSettings, feature_names
+from fedids.features.sets import feature_set
 from fedids.federation.step import Array, State
 from fedids.models.family import Family, Quantiles, taught_rows
 from fedids.models.neural.learner import Floats, Learner, NetworkFactory, Weights
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
     import onnx
 
 _EXPANDED_ROWS = 512
+_LOWEST_THRESHOLD = -3.0
+"""Further down, a network's margins rank rows worse than the novelty score, whose budget they would take."""
 
 
 @dataclass
@@ -42,6 +46,11 @@ class NeuralFamily(Family):
     seed: int
     device: str
     own_network: NetworkFactory | None
+
+    def __post_init__(self) -> None:
+        # New kinds of benign traffic keep appearing, and score as doubtful, so on traffic the boundary stays at 0.
+        if self._ramp_count and not feature_set(self.schema).is_traffic:
+            self.lowest_threshold = _LOWEST_THRESHOLD
 
     @cached_property
     def learner(self) -> Learner:
@@ -110,11 +119,13 @@ class NeuralFamily(Family):
     def to_onnx(self, state: State) -> "onnx.ModelProto":
         if not np.isfinite(state[Network].parameters).all():
             raise FedidsError("Training diverged, so there is no model. Lower the recipe's rate.")
-        network = self.learner.to_onnx(vars(state[Network]))
+        weights = vars(state[Network])
         if not self._ramp_count:
-            return network
-        graph = state[Ramps].to_graph()
-        graph.add_chain(network)
+            return self.learner.to_onnx(weights)
+        ramps, shape = state[Ramps], (self.network.sizes[0], self._shape[0])
+        first, rest = np.split(weights["parameters"], [math.prod(shape)])
+        graph, folded = ramps.to_graph(), np.append(ramps.folded(first.reshape(shape)), rest)
+        graph.add_chain(self.learner.to_onnx({**weights, "parameters": folded}))
         return graph.model(self._width, len(self.schema.classes))
 
     def _apply(self, method: Callable[[Weights, Floats], Floats], state: State, features: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""Piecewise-linear encoding (Gorishniy et al., 2022): each number as ramps between the fleet's quantiles.
+"""Piecewise-linear encoding: each number as ramps between the fleet's quantiles.
 
 A standardised logarithm hides small differences among common values, such as a packet that is four bytes longer. The
 ramps are steepest where the rows are densest.
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 _LEAST_WIDTH = 1e-3
 """A narrower ramp would magnify the rounding of a feature, which differs between processors."""
+_HEIGHT, _NUMBER_SCALE = 2.0, 0.5
+"""They set how fast the ramps' weights learn, and those of the plain numbers."""
 
 
 @dataclass(frozen=True)
@@ -33,15 +35,21 @@ class Ramps:
     def expand(self, features: Floats) -> Floats:
         """Each number's first ramp, then each one's second and so on, followed by the features [rows, width].
 
-        A ramp rises from 0 to 1. The features stay, since ramps are flat beyond the values that many rows have.
+        The next ramp is subtracted from each, so that a value touches two inputs and not all those below it, which
+        gradient descent fits much better. The numbers stay, since ramps are flat beyond the values of many rows.
         """
-        ramps = features[:, None, : self.knots.shape[1]] - self.knots[:-1]
-        ramps *= self._slopes
-        flat = ramps.clip(0, 1, out=ramps).reshape(len(features), self.knots[:-1].size)
-        return np.concatenate([flat, features], axis=1)
+        numbers, size = self.knots.shape[1], self.knots[:-1].size
+        ramps = (features[:, None, :numbers] - self.knots[:-1]).reshape(len(features), size)
+        ramps *= self._slopes.ravel()
+        ramps.clip(0, _HEIGHT, out=ramps)
+        inputs = np.empty((len(features), size + features.shape[1]), np.float32)
+        np.subtract(ramps[:, :-numbers], ramps[:, numbers:], out=inputs[:, : size - numbers])
+        inputs[:, size - numbers : size], inputs[:, size:] = ramps[:, -numbers:], features
+        inputs[:, size : size + numbers] *= _NUMBER_SCALE
+        return inputs
 
     def to_graph(self) -> "Graph":
-        """The nodes that do the same as `expand`."""
+        """The nodes that give the ramps and the features. The rest of `expand` is linear, and is left to `folded`."""
         from fedids.models.graph import Graph  # a worker never exports, and need not import ONNX
 
         graph = Graph()
@@ -49,12 +57,19 @@ class Ramps:
         graph.add("Unsqueeze", [1])
         graph.add("Sub", self.knots[:-1])
         graph.add("Mul", self._slopes)
-        graph.add("Clip", np.float32(0), np.float32(1))
+        graph.add("Clip", np.float32(0), np.float32(_HEIGHT))
         graph.add("Flatten")
         graph.add("Concat", "features", axis=1)
         return graph
 
+    def folded(self, weight: Floats) -> Floats:
+        """A first layer's weight [outputs, inputs] for the graph's inputs, given that for those of `expand`."""
+        numbers, size, folded = self.knots.shape[1], self.knots[:-1].size, weight.copy()
+        folded[:, numbers:size] -= weight[:, : size - numbers]
+        folded[:, size : size + numbers] *= _NUMBER_SCALE
+        return folded
+
     @property
     def _slopes(self) -> Floats:
         widths = self.knots[1:] - self.knots[:-1]
-        return np.asarray((widths > 0) / np.maximum(widths, np.float32(_LEAST_WIDTH)))
+        return np.asarray(np.float32(_HEIGHT) * (widths > 0) / np.maximum(widths, _LEAST_WIDTH))
