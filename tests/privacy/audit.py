@@ -36,9 +36,9 @@ def record(sites, out, **options):
             recording.totals.setdefault(party, {}).setdefault(schedule.steps[number].name, []).append(arrays)
         return arrays
 
-    def contributing(self, number, state, party, data):
+    def contributing(self, number, state, party, data, *rest):
         recording.data[party] = data
-        return note(self, number, party, contribute(self, number, state, party, data))
+        return note(self, number, party, contribute(self, number, state, party, data, *rest))
 
     def advancing(self, number, state, total, *own):
         return advance(self, number, state, note(self, number, "fleet", total), *own)

@@ -124,13 +124,6 @@ class Recipe(RecipeTable):
         """Every setting under its dotted key."""
         return dict(_flatten(self.model_dump()))
 
-    def later_settings(self) -> dict[str, Any]:
-        """The settings that came after format 1 and have the values that an older stored recipe gets."""
-        first = {table + name for table, names in _FORMAT_1.items() for name in names.split()}
-        own, defaults = self.settings(), self.model_construct().settings()
-        later = {key: value for key, value in defaults.items() if key not in first and value is not None}
-        return {key: value for key, value in later.items() if own[key] == value}
-
     def to_toml(self) -> str:
         return tomli_w.dumps(self.model_dump(exclude_none=True))
 
