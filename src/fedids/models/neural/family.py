@@ -14,13 +14,14 @@ from fedids.errors import FedidsError, needs_extra
 from fedids.features.encoder import FeatureSettings, feature_names
 from fedids.features.sets import feature_set
 from fedids.federation.step import Array, State
-from fedids.models.family import Family, Quantiles, taught_rows
+from fedids.models.family import Family, FleetProfile, Quantiles, taught_rows
 from fedids.models.neural.learner import Floats, Learner, NetworkFactory, Weights
 from fedids.models.neural.mlp import MlpLearner
 from fedids.models.neural.ramps import Ramps
 from fedids.models.neural.rounds import AveragingRound, CoordinatorRound, Network
 from fedids.models.neural.settings import Averaging, NetworkSettings, Training
 from fedids.models.unlabelled import Presumed
+from fedids.privacy.disclosure import coarse
 from fedids.tables.schema import Schema
 
 if TYPE_CHECKING:
@@ -90,7 +91,9 @@ class NeuralFamily(Family):
 
     def start(self, state: State) -> State:
         if self._ramp_count:
-            state = state.updated(Ramps.between(state[Quantiles].quantiles, self._ramp_count))
+            rows, is_benign = coarse(state[FleetProfile].class_rows), self.schema.is_benign
+            labels = min(rows[is_benign].sum(), rows[~is_benign].sum())
+            state = state.updated(Ramps.between(state[Quantiles].quantiles, self._ramp_count, labels))
         return state.updated(Network(**self.learner.initial_weights(derive_seed(self.seed, "weights"))))
 
     def rounds(self, coordinator_data: SiteData | None) -> list[AveragingRound]:

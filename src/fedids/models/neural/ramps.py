@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _LEAST_WIDTH = 1e-3
 """A narrower ramp would magnify the rounding of a feature, which differs between processors."""
+_LABELS_PER_RAMP = 100
 _HEIGHT, _NUMBER_SCALE = 2.0, 0.5
 """They set how fast the ramps' weights learn, and those of the plain numbers."""
 
@@ -27,10 +28,14 @@ class Ramps:
     knots: Floats
 
     @classmethod
-    def between(cls, quantiles: Floats, count: int) -> Self:
-        """So many ramps for each number, from its `quantiles` [numbers, parts + 1]."""
-        places = np.linspace(0, quantiles.shape[1] - 1, count + 1).round().astype(np.intp)
-        return cls(np.ascontiguousarray(quantiles[:, places].T))
+    def between(cls, quantiles: Floats, count: int, labels: float) -> Self:
+        """So many ramps for each number, from its `quantiles` [numbers, parts + 1].
+
+        Ramps would learn a few `labels` by heart, so those that the labels cannot pay for get no width, and stay at 0.
+        """
+        used = min(count, int(labels // _LABELS_PER_RAMP))
+        places = np.linspace(0, quantiles.shape[1] - 1, used + 1).round().astype(np.intp)
+        return cls(np.ascontiguousarray(quantiles[:, np.pad(places, (0, count - used), "edge")].T))
 
     def expand(self, features: Floats) -> Floats:
         """Each number's first ramp, then each one's second and so on, followed by the features [rows, width].
