@@ -89,6 +89,14 @@ def test_a_run_of_format_1_that_was_stopped_half_way_ends_as_it_would_have(tmp_p
         assert json.loads((folder / "ledger.json").read_text()) == then["ledger"]
 
 
+def test_the_name_of_a_built_in_recipe_that_has_changed_since_resumes_its_run(tmp_path):
+    folder = shutil.copytree(STORED / "run-1-masked", tmp_path / "run")
+    with pytest.raises(fedids.FedidsError, match="started with"):
+        fedids.train(TABLE, folder, resume=True, recipe="fedavg", workers=1)
+    assert_ends_alike(fedids.train(TABLE, folder, resume=True, recipe="default", workers=1))
+    assert fedids.Recipe.load(folder / "recipe.toml").network.ramps == 0
+
+
 def test_a_follower_goes_on_from_a_place_of_format_1(tmp_path):
     log, stop = tmp_path / "conn.log", Event()
     log.write_bytes(gzip.decompress(FRESH.read_bytes()))

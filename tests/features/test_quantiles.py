@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedids.features.encoder import Encoder, FeatureSettings, signed_log
-from fedids.features.quantiles import PARTS, encoded_quantiles, histograms, log_moments
+from fedids.features.quantiles import CELLS, PARTS, encoded_quantiles, histograms, log_moments, pooled
 from fedids.tables.schema import Column, Schema
 
 PLAIN_LOGS = Encoder(
@@ -53,3 +53,22 @@ def test_a_value_that_most_rows_share_does_not_take_all_the_cuts():
 def test_the_ends_are_no_single_rows():
     found = quantiles([-5000, *range(100, 200), 7_000_000], min_rows=10)
     assert 100 <= found[0] < found[-1] <= 200
+
+
+@settings(max_examples=100, derandomize=True, deadline=None)
+@given(st.lists(st.floats(-1e6, 1e6, width=32) | st.integers(0, 50), max_size=200), st.integers(1, 20))
+def test_pooling_leaves_no_count_under_the_floor_and_moves_no_value_far(values, min_rows):
+    exact = histograms(column(values))
+    found = pooled(exact, min_rows)
+    assert not ((found > 0) & (found < min_rows)).any()
+    assert (found >= exact * (exact >= min_rows)).all()
+    blocks = np.arange(0, CELLS, 64)
+    left_out = np.add.reduceat(exact - found, blocks, axis=1)
+    assert ((left_out >= 0) & (left_out < min_rows)).all()
+
+
+def test_a_rare_value_leaves_no_trace_and_scattered_ones_are_counted_together():
+    common = [0] * 50 + list(range(1000, 2000, 50))
+    with_rare, without = (pooled(histograms(column(values)), 10) for values in ([*common, 3, 7e9], common))
+    assert (with_rare == without).all()
+    assert without.sum() > 60

@@ -9,6 +9,7 @@ import safetensors.numpy
 
 import fedids
 from fedids.features.encoder import signed_log, undo_signed_log
+from fedids.features.quantiles import histograms
 from fedids.features.sets import feature_set
 from fedids.federation.messages import Task
 from fedids.federation.step import Schedule
@@ -67,6 +68,27 @@ def found(recording, planted):
             truth = _standardised(recording, signed_log(row.select(names[at] for at in columns).to_numpy()), columns)
             if (np.mean(np.abs(guesses[:, columns] - truth) < 0.05, axis=1) > 0.7).any():
                 hits.add((name, method.__name__))
+    return hits
+
+
+def lone_values(recording, planted):
+    """Each (planted row, column, where) whose value a histogram shows with few others, or that a knot lies next to.
+
+    Only a value with no other within a cell of it, anywhere in the fleet, can be told to be that row's.
+    """
+    encoder, hits = recording.rule.encoder, set()
+    names = [column.name for column in encoder.schema.numbers]
+    every = sum(histograms(data.training.take(slice(None)).numbers) for data in recording.data.values())
+    shown = [steps["profile"][0]["histograms"] for steps in recording.totals.values() if "profile" in steps]
+    knots = next(arrays["knots"] for arrays in recording.sent if "knots" in arrays)
+    knots = undo_signed_log(knots / encoder.scale[: len(names)] + encoder.center[: len(names)])
+    for name, row in planted.items():
+        for column in set(row.columns) & set(names):
+            at, value = names.index(column), row[column].item()
+            cell = histograms(np.array([[value]], np.float32)).argmax()
+            if every[at, cell - 1 : cell + 2].sum() == 1:
+                hits |= {(name, column, "histogram") for counts in shown if counts[at, cell]}
+                hits |= {(name, column, "knots") for knot in knots[:, at] if abs(knot - value) < value / 8}
     return hits
 
 

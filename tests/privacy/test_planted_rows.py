@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from privacy.audit import found, record
+from privacy.audit import found, lone_values, record
 
 import fedids
 from fedids.federation.step import State
@@ -91,6 +91,19 @@ def test_no_planted_row_is_found(default_runs, name):
     assert found(default_runs[name], RUNS[name][1]) == set()
 
 
+@pytest.mark.parametrize("name", ["labelled table", "labelled flows"])
+def test_no_count_in_a_histogram_of_values_is_under_the_floor(default_runs, name):
+    for steps in default_runs[name].totals.values():
+        for arrays in steps.get("profile", ()):
+            assert arrays["histograms"][arrays["histograms"] > 0].min() >= 10
+
+
+def test_histograms_and_knots_show_a_rare_value_only_when_there_is_no_floor(default_runs, tmp_path):
+    assert lone_values(default_runs["labelled table"], PLANTED) == set()
+    hits = lone_values(record(TABLES, tmp_path, settings={"min_rows": 1, "rounds": 1}), PLANTED)
+    assert {(row, where) for row, _, where in hits} >= {("rare number", "histogram"), ("outlier", "knots")}
+
+
 def test_no_rare_class_is_found_where_a_recipe_sums_each_class(tmp_path):
     recording = record(TABLES, tmp_path, settings={"rounds": 1, "features.min_correlation": 1e-9})
     assert found(recording, PLANTED) == set()
@@ -160,7 +173,16 @@ def test_neither_the_model_nor_any_task_holds_the_class_counts(labelled):
 def test_sites_are_sent_no_tallies_and_no_counts_of_the_fleets_rows(default_runs, name):
     sent = {name for arrays in default_runs[name].sent for name, array in arrays.items() if array.size}
     assert "center" in sent
-    assert not sent & {"curves", "velocity", "present", "site_rows", "left_out_rows", "held_novel", "held_confusion"}
+    assert not sent & {
+        "curves",
+        "velocity",
+        "quantiles",
+        "present",
+        "site_rows",
+        "left_out_rows",
+        "held_novel",
+        "held_confusion",
+    }
 
 
 def test_a_tiny_site_sends_nothing_but_counts_of_verdicts(labelled):
