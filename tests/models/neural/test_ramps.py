@@ -26,7 +26,9 @@ def test_a_value_is_shared_between_the_knots_around_it():
 
 @pytest.mark.parametrize(("labels", "knots"), [(0, [0, 0, 0, 0, 0]), (250, [0, 2, 4, 4, 4]), (10_000, [0, 1, 2, 3, 4])])
 def test_few_labels_get_few_ramps(labels, knots):
-    assert Ramps.between(QUANTILES, 4, labels).knots[:, 0].tolist() == knots
+    ramps = Ramps.between(QUANTILES, 4, labels)
+    assert ramps.knots[:, 0].tolist() == knots
+    assert (ramps.number_scale.item() == 1) == (labels == 0)
 
 
 @pytest.mark.parametrize("ramps", [1, 10])

@@ -17,15 +17,19 @@ if TYPE_CHECKING:
 _LEAST_WIDTH = 1e-3
 """A narrower ramp would magnify the rounding of a feature, which differs between processors."""
 _LABELS_PER_RAMP = 100
-_HEIGHT, _NUMBER_SCALE = 2.0, 0.5
-"""They set how fast the ramps' weights learn, and those of the plain numbers."""
+_HEIGHT = 2.0
+"""It sets how fast the ramps' weights learn."""
 
 
 @dataclass(frozen=True)
 class Ramps:
-    """`knots` [ramps + 1, numbers] rise down each column, in encoded units. It is a section of the state."""
+    """A section of the state. `knots` [ramps + 1, numbers] rise down each column, in encoded units.
+
+    The plain numbers are multiplied by `number_scale` [1], which falls to a half as the ramps take over their work.
+    """
 
     knots: Floats
+    number_scale: Floats
 
     @classmethod
     def between(cls, quantiles: Floats, count: int, labels: float) -> Self:
@@ -35,7 +39,8 @@ class Ramps:
         """
         used = min(count, int(labels // _LABELS_PER_RAMP))
         places = np.linspace(0, quantiles.shape[1] - 1, used + 1).round().astype(np.intp)
-        return cls(np.ascontiguousarray(quantiles[:, np.pad(places, (0, count - used), "edge")].T))
+        knots = np.ascontiguousarray(quantiles[:, np.pad(places, (0, count - used), "edge")].T)
+        return cls(knots, np.array([1 - used / count / 2], np.float32))
 
     def expand(self, features: Floats) -> Floats:
         """Each number's first ramp, then each one's second and so on, followed by the features [rows, width].
@@ -50,7 +55,7 @@ class Ramps:
         inputs = np.empty((len(features), size + features.shape[1]), np.float32)
         np.subtract(ramps[:, :-numbers], ramps[:, numbers:], out=inputs[:, : size - numbers])
         inputs[:, size - numbers : size], inputs[:, size:] = ramps[:, -numbers:], features
-        inputs[:, size : size + numbers] *= _NUMBER_SCALE
+        inputs[:, size : size + numbers] *= self.number_scale
         return inputs
 
     def to_graph(self) -> "Graph":
@@ -71,7 +76,7 @@ class Ramps:
         """A first layer's weight [outputs, inputs] for the graph's inputs, given that for those of `expand`."""
         numbers, size, folded = self.knots.shape[1], self.knots[:-1].size, weight.copy()
         folded[:, numbers:size] -= weight[:, : size - numbers]
-        folded[:, size : size + numbers] *= _NUMBER_SCALE
+        folded[:, size : size + numbers] *= self.number_scale
         return folded
 
     @property
