@@ -13,6 +13,7 @@ from fedids.cli.summary import print_run
 from fedids.federation.step import Schedule
 from fedids.privacy.ledger import Ledger
 from fedids.privacy.noise import rho_of
+from fedids.report.guarantee import guarantee
 from fedids.training.checkpoint import Checkpoint
 
 TABLE = traffic_table(6000)
@@ -30,6 +31,11 @@ def test_trees_learn_and_the_run_reports_its_guarantee(run, capsys):
     print_run(run)
     for text in (capsys.readouterr().out, (run.path / "report.html").read_text()):
         assert "ε = 8, δ = 1e-05" in " ".join(text.split())
+
+
+def test_an_earlier_model_that_stays_in_use_is_not_said_to_be_covered(run):
+    assert "not model.onnx" in guarantee({**run.metrics, "held_back": True})
+    assert "not model.onnx" not in guarantee(run.metrics)
 
 
 def test_every_site_answers_every_step_and_no_exact_tally_is_kept(run):

@@ -10,4 +10,5 @@ def guarantee(metrics: dict[str, Any]) -> str | None:
     promise = f"Differential privacy for each row: ε = {found['epsilon']:g}, δ = {found['delta']:g}."
     if "data_sha256" not in metrics:
         return f"{promise} That covers every total and the model, so counts and scores from the sites have noise."
-    return f"{promise} That covers the model, given its schema, but not the scores, the report or any site file."
+    model = "the model that is held back (not model.onnx)" if metrics.get("held_back") else "the model"
+    return f"{promise} That covers {model}, given its schema, but not the scores, the report or any site file."
