@@ -14,6 +14,7 @@ from fedids.deploy import authority
 from fedids.deploy.agent import policy_of
 from fedids.deploy.kit import Kit
 from fedids.federation.messages import FINISH, OFFER, SUM, Task, pack_arrays
+from fedids.federation.step import State
 from fedids.privacy.collector import Collector
 from fedids.training.loop import schedule_of
 from fedids.training.plan import Plan
@@ -109,12 +110,13 @@ def test_a_step_has_no_second_number(bench):
 
 def overflowing_above(cheat, limit):
     """A task whose network overflows on a row of more bytes than the limit, and is idle on any other."""
-    state, width = cheat.state, cheat.bench.setup.width
+    state, setup = cheat.state, cheat.bench.setup
+    inputs = setup.family.inputs(State(state), np.zeros((1, setup.width), np.float32)).shape[1]
     center, scale = np.zeros_like(state["center"]), np.zeros_like(state["scale"])
     center[0], scale[0] = np.log1p(limit), 1
     parameters = np.zeros_like(state["parameters"])
     hidden = QUICK["network.hidden"][0]
-    parameters[0] = parameters[(width + 1) * hidden] = 1e30
+    parameters[inputs - setup.width] = parameters[(inputs + 1) * hidden] = 1e30  # the numbers follow their ramps
     return cheat.task(center=center, scale=scale, parameters=parameters)
 
 
