@@ -91,9 +91,9 @@ def test_no_planted_row_is_found(default_runs, name):
     assert found(default_runs[name], RUNS[name][1]) == set()
 
 
-@pytest.mark.parametrize("name", ["labelled table", "labelled flows"])
-def test_no_count_in_a_histogram_of_values_is_under_the_floor(default_runs, name):
-    for steps in default_runs[name].totals.values():
+def test_no_count_in_a_histogram_of_values_is_under_the_floor(default_runs):
+    assert "histograms" not in default_runs["labelled flows"].totals["fleet"]["profile"][0]
+    for steps in default_runs["labelled table"].totals.values():
         for arrays in steps.get("profile", ()):
             assert arrays["histograms"][arrays["histograms"] > 0].min() >= 10
 

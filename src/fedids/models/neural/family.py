@@ -49,8 +49,7 @@ class NeuralFamily(Family):
     own_network: NetworkFactory | None
 
     def __post_init__(self) -> None:
-        # New kinds of benign traffic keep appearing, and score as doubtful, so on traffic the boundary stays at 0.
-        if self._ramp_count and not feature_set(self.schema).is_traffic:
+        if self._ramp_count:
             self.lowest_threshold = _LOWEST_THRESHOLD
 
     @cached_property
@@ -63,9 +62,13 @@ class NeuralFamily(Family):
         return {name: len(array) for name, array in self.learner.initial_weights(0).items()}
 
     def needs_quantiles(self) -> bool:
-        """The plan alone decides what is summed, so a user's own network changes nothing here."""
+        """The plan alone decides what is summed, so a user's own network changes nothing here.
+
+        A model of traffic is put to networks that it never saw, where ramps made it take normal flows for attacks.
+        """
         has_ramps = self.network.ramps and self.network.kind == "mlp" and self.features.scaling != "min-max"
-        return bool(has_ramps and self.schema.numbers and self.schema.label is not None)
+        is_labelled_table = self.schema.label is not None and not feature_set(self.schema).is_traffic
+        return bool(has_ramps and is_labelled_table and self.schema.numbers)
 
     def demands(self) -> dict[str, int]:
         """The last two are estimates that err on the high side."""
