@@ -41,8 +41,9 @@ def trained(name: str, scratch: Path) -> tuple[pl.DataFrame, pl.DataFrame, pl.Da
     table = read_table(locate(known)[0]).with_columns(pl.col(known.label).replace(classes))
     kept, held = hold_out(table[known.label].rank("dense").to_numpy(), 0.2, seed=0)
     if not (scratch / name).exists():
-        for folder, settings in {name: {}, f"{name}-classifier": {"novelty": False}}.items():
-            fedids.train(table[kept], scratch / folder, test=table[held], settings=settings, privacy="none")
+        runs = {"": {}, "-classifier": {"settings": {"novelty": False}}, "-trees": {"recipe": "trees"}}
+        for suffix, options in runs.items():
+            fedids.train(table[kept], scratch / f"{name}{suffix}", test=table[held], privacy="none", **options)
     return table, table[kept], table[held]
 
 
@@ -65,12 +66,16 @@ def compare(name: str, scratch: Path) -> None:
     peer = lightgbm.LGBMClassifier(reg_lambda=1, verbose=-1).fit(
         features("kept"), parts["kept"][known.label].to_numpy()
     )
-    detector, classifier = (fedids.Detector.load(scratch / folder) for folder in (name, f"{name}-classifier"))
+    detector, classifier, trees = (
+        fedids.Detector.load(scratch / f"{name}{end}") for end in ("", "-classifier", "-trees")
+    )
     sides = {
         "pandas and LightGBM": lambda part: peer.predict(features(part)),
         "classifier alone": lambda part: pl.concat(classifier.scan(scratch / f"{part}.csv", reasons=False))["class"],
         "fedids": lambda part: pl.concat(detector.scan(scratch / f"{part}.csv", reasons=False))["class"],
         "fedids with reasons": lambda part: pl.concat(detector.scan(scratch / f"{part}.csv"))["class"],
+        "trees": lambda part: pl.concat(trees.scan(scratch / f"{part}.csv", reasons=False))["class"],
+        "trees with reasons": lambda part: pl.concat(trees.scan(scratch / f"{part}.csv"))["class"],
     }
     times = {side: best_of_three(lambda classify=classify: classify("all")) for side, classify in sides.items()}
     for side, (wall_s, cpu_s) in times.items():
