@@ -172,7 +172,7 @@ def main():
                 "An incident": [f"incidents/{incident}"],
                 "A verdict, and the page after it": [
                     f"incidents/{incident}",
-                    cycle([{"verdict": "attack"}, {"verdict": "harmless"}]),
+                    cycle({"verdict": verdict} for verdict in ("attack", "unreviewed", "harmless", "unreviewed")),
                 ],
                 "Changes": ["changes"],
                 "Devices": ["devices"],

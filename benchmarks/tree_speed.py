@@ -63,8 +63,7 @@ def xgboost_site(rank, count, rows, classes, results):
 
 def federated_xgboost(sites, classes, test):
     """Its sums are in the clear."""
-    tracker, context = FederatedTracker(len(sites), PORT, secure=False), multiprocessing.get_context("spawn")
-    tracker.start()
+    context = multiprocessing.get_context("spawn")
     results = context.Queue()
     for rank, rows in enumerate(sites):
         context.Process(target=xgboost_site, args=(rank, len(sites), rows, classes, results), daemon=True).start()
@@ -87,6 +86,8 @@ def main():
         len(partition.schema.classes),
         columns(test)[0],
     )
+    server = FederatedTracker(len(partition.sites), PORT, secure=False)
+    server.start()
     sides = {
         "`trees`, masked": lambda: masked(recipe, partition, test),
         "LightGBM, pooled, 100 rounds": lambda: pooled(*plain),

@@ -56,7 +56,10 @@ def test_a_total_that_is_damaged_or_foreign_is_refused():
     rig = Rig(3)
     sealed, site = rig.collect("paillier").sealed, rig.responders["s0"]
     size = sealing.encrypted_size(rig.roster.paillier, Codec(LAYOUT, 3))
-    for damaged in sealed[:-1], sealed[:-1] + bytes([sealed[-1] ^ 1]), rewrite(sealed, ciphertexts=bytes(size - 1)):
+    # A flipped bit decrypts to a random number, which under so short a key is now and then a possible total.
+    public = rig.roster.paillier
+    impossible = public.encrypt([2**public.plaintext_bits - 1])
+    for damaged in sealed[:-1], sealed[: -len(impossible)] + impossible, rewrite(sealed, ciphertexts=bytes(size - 1)):
         with pytest.raises(FedidsError, match="damaged"):
             site.unseal(damaged, LAYOUT)
     with pytest.raises(FedidsError, match="other arrays"):

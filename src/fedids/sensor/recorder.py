@@ -22,7 +22,7 @@ from fedids.triage.evidence import Evidence
 from fedids.triage.status import SensorStatus
 
 SAVE_S = 2.0
-_MANY_ROWS, _MOST_KEPT_ROWS, _MOST_UNSAVED = 100_000, 20_000, 20_000
+_MANY_ROWS, _MOST_KEPT_ROWS, _MOST_UNSAVED = 30_000, 20_000, 20_000
 _log = logging.getLogger(__name__)
 
 

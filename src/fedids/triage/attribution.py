@@ -12,6 +12,7 @@ _SPAN = pl.Schema(
     {"incident": pl.String, "host": pl.String, "kind": pl.String, "since": pl.Float64, "until": pl.Float64}
 )
 _ROUNDING_S = 1e-3
+_JOINED_ROWS = 8192
 
 
 def spans_of_incidents(incidents: Iterable[Incident]) -> pl.DataFrame:
@@ -49,17 +50,23 @@ def of_incidents(findings: pl.DataFrame, tracker: Tracker, reported: Iterable[In
 
 def attributed(rows: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
     """The rows that are part of an incident, with that `incident` in place of their `host` and when they `began`."""
-    return _pairs(rows, spans).drop("host", "began", "since", "until")
+    pairs = _pairs(rows, spans)
+    return rows.drop("host", "began")[pairs["index"]].with_columns(pairs["incident"])
 
 
 def is_within(rows: pl.DataFrame, spans: pl.DataFrame) -> pl.Series:
-    places = _pairs(rows.select("host", "kind", "began").with_row_index(), spans)["index"]
-    return pl.repeat(False, rows.height, eager=True).scatter(places, True)
+    return pl.repeat(False, rows.height, eager=True).scatter(_pairs(rows, spans)["index"], True)
 
 
 def _pairs(rows: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
+    """Each row's `index` with each `incident` that it is in. A host may have many spans, so few rows go at a time."""
     is_during = pl.col("began").is_between(pl.col("since") - _ROUNDING_S, pl.col("until") + _ROUNDING_S)
-    return rows.join(spans, ["host", "kind"], maintain_order="left").filter(is_during)
+    keys = rows.select("host", "kind", "began").with_row_index()
+    joined = (
+        keys.slice(top, _JOINED_ROWS).join(spans, ["host", "kind"], maintain_order="left")
+        for top in range(0, max(keys.height, 1), _JOINED_ROWS)
+    )
+    return pl.concat(part.filter(is_during).select("index", "incident") for part in joined)
 
 
 def _kinds(incident: Incident) -> set[Kind]:
