@@ -191,7 +191,7 @@ class Tracker:
 
     def _report(self, case: Case, status: Status, now: float, reports: list[Incident]) -> None:
         story = self.stories[_story_key(case)]
-        cases = [self.cases[kind][case.host] for kind in story.kinds]
+        cases = self._cases_of(_story_key(case))
         if status != "updated" or story.has_risen(cases):
             reports.append(story.report(cases, status, now, self.site))
 

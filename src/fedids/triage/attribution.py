@@ -25,19 +25,19 @@ def spans_of_incidents(incidents: Iterable[Incident]) -> pl.DataFrame:
 
 
 def spans_of_cases(tracker: Tracker, hosts: pl.Series) -> pl.DataFrame:
-    """What may yet be part of an incident of these hosts. The first flows of a scan are found as anomalies."""
+    """What may yet be part of an incident of these hosts."""
     rows = [
         (None, host, own, cases[host].first, float("inf"))
         for kind, cases in tracker.cases.items()
         if cases
         for host in hosts.filter(hosts.is_in(list(cases))).unique()
-        for own in ((kind, "anomaly") if kind == "scan" else (kind,))
+        for own in _found_as(kind)
     ]
     closed = [
         (None, case.host, own, case.first, case.last)
         for story in tracker.stories.values()
         for case in story.past
-        for own in ((case.kind, "anomaly") if case.kind == "scan" else (case.kind,))
+        for own in _found_as(case.kind)
     ]
     return pl.DataFrame(rows + closed, _SPAN, orient="row")
 
@@ -67,6 +67,11 @@ def _pairs(rows: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
         for top in range(0, max(keys.height, 1), _JOINED_ROWS)
     )
     return pl.concat(part.filter(is_during).select("index", "incident") for part in joined)
+
+
+def _found_as(kind: Kind) -> tuple[Kind, ...]:
+    """The first flows of a scan are found as anomalies."""
+    return (kind, "anomaly") if kind == "scan" else (kind,)
 
 
 def _kinds(incident: Incident) -> set[Kind]:
