@@ -75,6 +75,8 @@ def _found_as(kind: Kind) -> tuple[Kind, ...]:
 
 
 def _kinds(incident: Incident) -> set[Kind]:
-    """A timeline leaves out flows that were merely unusual, where it has something graver to tell."""
+    """A timeline leaves out flows that were merely unusual, and a sweep that a scan covers."""
     kinds = {event.kind for event in incident.timeline}
+    if "scan" in kinds:
+        kinds.add("sweep")
     return kinds | {"anomaly"} if incident.classes and incident.kind != "flood" else kinds
