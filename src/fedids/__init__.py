@@ -1,5 +1,6 @@
 """Federated intrusion detection for IoT, factory and robot fleets."""
 
+import logging
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +30,9 @@ __all__ = [
     "unmark",
 ]
 
+# Without a handler, Python itself would print the warnings.
+logging.getLogger(__name__).addHandler(logging.NullHandler())
+
 _IMPORTED_ON_USE = {
     "Detector": "fedids.detection.detector",
     "Recipe": "fedids.training.recipe",
@@ -40,5 +44,5 @@ _IMPORTED_ON_USE = {
 def __getattr__(name: str) -> Any:
     if name not in _IMPORTED_ON_USE:
         raise AttributeError(f"module 'fedids' has no attribute {name!r}")
-    with needs_extra("train"):
+    with needs_extra("mlp"):
         return getattr(import_module(_IMPORTED_ON_USE[name]), name)

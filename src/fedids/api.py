@@ -58,7 +58,7 @@ def train(
     run's folder, from whose site files this run's begin. Of the options, `settings` is a dict by dotted key, and
     `willingness` a dict by site.
     """
-    with needs_extra("train"):
+    with needs_extra("mlp"):
         from fedids.data.sources import Sources
         from fedids.deploy.adoption import model_for_run
         from fedids.report.run import report_local_run
@@ -163,7 +163,7 @@ def design_contracts(
     price: float | None = None,
 ) -> "Design":
     """The optimal menu for a file, frame or dict with columns `willingness` and `share`."""
-    with needs_extra("train"):
+    with needs_extra("mlp"):
         from fedids.contracts.design import design
         from fedids.contracts.menu import Terms
         from fedids.training.offer import read_types

@@ -1,11 +1,13 @@
-"""Reading settings, writing files that a crash cannot leave half written, and locking a folder."""
+"""Reading settings, writing files that a crash cannot leave half written, locking a folder, and hashing source."""
 
+import hashlib
 import os
 import secrets
 import sys
 import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -71,3 +73,12 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise FedidsError(f"{path} is not valid TOML in UTF-8: {error}.") from error
+
+
+@cache
+def source_digest(folder: Path = Path(__file__).parent) -> str:
+    """A hash of the Python and TOML files below a folder, by default this package, for caches of results."""
+    digest = hashlib.sha256()
+    for file in sorted(file for file in folder.rglob("*") if file.suffix in (".py", ".toml")):
+        digest.update(file.relative_to(folder).as_posix().encode() + hashlib.sha256(file.read_bytes()).digest())
+    return digest.hexdigest()

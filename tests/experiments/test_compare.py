@@ -112,6 +112,13 @@ def test_nothing_is_used_again_whose_data_or_settings_differ(tmp_path, ran):
         assert len(ran) == count, change
 
 
+def test_nothing_is_used_again_once_the_code_has_changed(tmp_path, ran, monkeypatch):
+    for digest in ("before", "before", "after"):
+        monkeypatch.setattr("fedids.experiments.jobs.source_digest", lambda digest=digest: digest)
+        fedids.compare(traffic_table(), tmp_path, seeds=1, baselines=[], settings=QUICK, sites=3, workers=1)
+    assert len(ran) == 2
+
+
 def test_variants_share_a_classical_baseline_only_if_it_is_the_same(tmp_path, ran):
     sweep = {"features.scaling": ["log-standard", "min-max"], "rounds": [1, 2]}
     comparison = compare(tmp_path, sweep=sweep, baselines=["decision-tree"])

@@ -43,7 +43,7 @@ def compare(
     **run_options: Any,
 ) -> None:
     """Compare recipes and settings with each other, with pooled training and with each site alone."""
-    with needs_extra("train"):
+    with needs_extra("mlp"):
         from fedids.experiments.compare import compare
         from fedids.experiments.jobs import BASELINES
 

@@ -21,6 +21,7 @@ from fedids.detection.metrics import Metrics
 from fedids.detection.model import Model
 from fedids.errors import FedidsError
 from fedids.features.rows import Rows, StoredRows
+from fedids.files import source_digest
 from fedids.report.audit.overlap import parties
 from fedids.simulation.partition import Partition
 from fedids.simulation.run import Simulation
@@ -57,7 +58,7 @@ class Job(Simulation):
         if self.training in CLASSICAL:
             settings = (self.recipe.features, self.recipe.seed, version("scikit-learn"))
         tests = rows_hash(self.partition.test), rows_hash(self.unseen)
-        facts = (version("fedids"), self.training, settings, self.partition.schema, tests)
+        facts = (source_digest(), self.training, settings, self.partition.schema, tests)
         return hashlib.sha256(repr(facts).encode() + self.partition.digest()).hexdigest()[:32]
 
     def score(self) -> Scored:
