@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test drills lint bench
+.PHONY: demo test drills lint docs bench
 
 demo: .venv/mlp,console
 	$(BIN)/fedids demo
@@ -17,6 +17,9 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/dev
+	$(BIN)/python scripts/commands_page.py > docs/commands.md
 
 bench: .venv/bench
 

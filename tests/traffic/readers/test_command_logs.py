@@ -2,7 +2,6 @@
 
 import json
 from collections import Counter
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -243,8 +242,11 @@ def test_zeeks_log_of_a_capture_gives_the_captures_commands(real_data, path, cap
 def test_the_command_prints_a_line_for_each_request(tmp_path):
     (tmp_path / "plant.pcap").write_bytes(pcap([(0, segment(0, modbus(3))), (1, segment(12, modbus(5)))]))
     printed = CliRunner().invoke(app, ["commands", str(tmp_path / "plant.pcap")]).stdout
-    assert len(printed.splitlines()) == 3
-    assert printed in (Path(__file__).parents[3] / "docs/commands.md").read_text()
+    assert printed.splitlines() == [
+        "time,src_ip,src_port,dst_ip,dst_port,protocol,function,operation,name",
+        "2023-11-14T22:13:20.000000Z,192.0.2.1,40000,198.51.100.2,502,modbus,3,read,read holding registers",
+        "2023-11-14T22:13:21.000000Z,192.0.2.1,40000,198.51.100.2,502,modbus,5,write,write single coil",
+    ]
 
 
 def test_the_command_says_why_it_found_no_request(tmp_path):
