@@ -32,7 +32,8 @@ Data = Annotated[
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Out = Annotated[Path, Option(metavar="RUN", help="The folder to write the run to.")]
 RecipeName = Annotated[
-    str | None, Option(metavar="NAME|FILE", help="default, trees, fedavg, cfedssl, fldid, contract-dnn, or a TOML file.")
+    str | None,
+    Option(metavar="NAME|FILE", help="default, trees, fedavg, cfedssl, fldid, contract-dnn, or a TOML file."),
 ]
 Resume = Annotated[bool, Option("--resume", help="Go on from the run's checkpoint.")]
 Overwrite = Annotated[bool, _run_option("overwrite")]
