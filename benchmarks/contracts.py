@@ -1,91 +1,54 @@
-"""Contract-based participation: the paper's tables on RT-IoT2022, what a menu buys, and the solver's speed.
+"""Contract-based participation on RT-IoT2022: the paper's detector, and what a menu buys."""
 
-    python benchmarks/contracts.py [tables] [worth] [speed]
+from cache import over_seeds
+from measure import metrics_of, run_parts, score, show
 
-Seeds 0 to 2. Results are kept under results/; delete that folder after changing the code.
-"""
+from fedids import design_contracts
 
-import time
-from pathlib import Path
-
-import numpy as np
-from matplotlib.figure import Figure
-from measure import RESULTS, run_parts, score, show, spread
-
-from fedids import Recipe, compare, design_contracts
-
-PAPER = Recipe.load("contract-dnn").with_settings({"privacy": "none"})
-BINARY = PAPER.with_settings({"data.classes": "binary"})
+SEEDS = range(3)
+BINARY = {"data.classes": "binary"}
+# The settings, and the published accuracy.
+VARIANTS = {
+    "2 labels, 10 sites": (BINARY, 98.4),
+    "12 labels, 10 sites": ({}, 97.5),
+    "2 labels, pooled": (BINARY | {"data.sites": 1}, 99.64),
+    "2 labels, one site alone": (BINARY | {"data.sites": 1, "data.fraction": 0.1}, 95.4),
+}
 TYPES = {"willingness": list(range(1, 11)), "share": [1] * 10}
-CURVES = Path(__file__).parents[1] / "docs" / "contract-curves.png"
 
 
-def runs(recipe, training="federated", **options):
-    baselines = () if training == "federated" else (training,)
-    found = compare("rt-iot2022", RESULTS / "contracts", recipes={"run": recipe}, baselines=baselines, **options)
-    return found.metrics("run", training)
+def accuracies(runs):
+    return score(runs, "accuracy"), score(runs, "audit", "unseen", "accuracy")
 
 
-def tables():
-    lines = {
-        "2 labels, 10 sites": runs(BINARY),
-        "12 labels, 10 sites": runs(PAPER),
-        "2 labels, pooled": runs(BINARY, "pooled"),
-        "2 labels, each of 10 sites alone": runs(BINARY, "alone"),
-        **{f"2 labels, {sites} sites": runs(BINARY, sites=sites) for sites in (5, 15, 20)},
-    }
-    rows = [
-        [
-            name,
-            score(metrics, "accuracy"),
-            score(metrics, "audit", "unseen", "accuracy"),
-            score(metrics, "curves", "training", "accuracy", -1),
-            *(score(metrics, "curves", part, "loss", -1, scale=1, decimals=3) for part in ("training", "validation")),
-        ]
-        for name, metrics in lines.items()
-    ]
-    show(["run", "test accuracy", "on unseen rows", "training accuracy", "training loss", "validation loss"], rows)
-
-    figure = Figure(figsize=(10, 3.4), layout="constrained")
-    accuracy, loss = figure.subplots(1, 2)
-    for name, metrics in lines.items():
-        for axes, key in ((accuracy, "accuracy"), (loss, "loss")):
-            # A round validates the weights that it starts from, so the first value is the untrained network's.
-            curve = np.mean([run["curves"]["validation"][key][1:] for run in metrics], axis=0)
-            axes.plot(range(1, len(curve) + 1), curve, label=name, linewidth=1.2)
-    accuracy.set(xlabel="rounds", ylabel="validation accuracy", ylim=(0.97, 1))
-    loss.set(xlabel="rounds", ylabel="validation loss", yscale="log")
-    accuracy.legend(frameon=False, fontsize=8)
-    figure.savefig(CURVES, dpi=100)
+def detector_run(variant, seed):
+    return metrics_of("rt-iot2022", recipe="contract-dnn", seed=seed, settings=VARIANTS[variant][0])
 
 
-def worth():
+def detector():
+    found = over_seeds(detector_run, [(variant,) for variant in VARIANTS], SEEDS)
+    rows = ([variant, *accuracies(runs), VARIANTS[variant][1]] for (variant,), runs in found.items())
+    show(["Run", "Accuracy", "On unseen rows", "Published"], rows)
+
+
+def offer_run(offer, seed):
     """Ten sites, one of each type. The linear price is set so that it pays what the menu pays."""
     menu = design_contracts(TYPES)
     budget = float(menu.types.shares @ menu.contract.reward)
-    linear = PAPER.with_settings({"contracts.offer": "linear", "contracts.price": 1, "contracts.budget": budget})
+    linear = {"contracts.offer": "linear", "contracts.price": 1, "contracts.budget": budget}
     willingness = {f"site-{number:02}": number for number in TYPES["willingness"]}
-    rows = []
-    for name, recipe in {"menu": PAPER, "linear price": linear}.items():
-        metrics = runs(recipe, contracts=TYPES, willingness=willingness)
-        totals = (
-            score(metrics, "contracts", key, scale=1, decimals=0)
-            for key in ("reward_owed", "accepted", "rows_contracted")
-        )
-        rows.append([name, *totals, score(metrics, "accuracy"), score(metrics, "audit", "unseen", "accuracy")])
-    show(["offer", "total reward", "sites", "rows", "accuracy", "on unseen rows"], rows)
+    options = {"contracts": TYPES, "willingness": willingness, "settings": {} if offer == "Menu" else linear}
+    return metrics_of("rt-iot2022", recipe="contract-dnn", seed=seed, **options)
 
 
-def speed():
-    random = np.random.default_rng(0)
-    types = {"willingness": random.lognormal(size=100_000), "share": random.random(100_000)}
-    design_contracts(TYPES)
-    times = []
-    for _ in range(5):
-        started = time.perf_counter()
-        design_contracts(types).to_dict()
-        times.append(time.perf_counter() - started)
-    print(f"100,000 types: {spread(times, scale=1)} s")
+def offers():
+    def row(offer, runs):
+        keys = "reward_owed", "accepted", "rows_contracted"
+        return [*offer, *(score(runs, "contracts", key, scale=1, decimals=0) for key in keys), *accuracies(runs)]
+
+    found = over_seeds(offer_run, [("Menu",), ("Linear price",)], SEEDS)
+    show(["Offer", "Reward", "Sites", "Rows", "Accuracy", "On unseen rows"], map(row, found, found.values()))
 
 
-run_parts(tables, worth, speed)
+if __name__ == "__main__":
+    run_parts(detector, offers)

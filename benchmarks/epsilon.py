@@ -1,111 +1,60 @@
-"""What differential privacy costs: δ = 1e-5, and default settings.
+"""What differential privacy costs, with default settings. The noise has no seed, so no figure repeats exactly."""
 
-    python benchmarks/epsilon.py [trees] [table-without-labels] [traffic]
-
-The noise has no seed, so no figure repeats exactly.
-"""
-
-import logging
-import os
-import tempfile
-import time
-from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
-import polars as pl
-from measure import run_parts, score, show, spread
+from cache import over_seeds
+from measure import in_scratch, score, show, spread
+from runs import ALARMS
 
 import fedids
 from fedids.data.fetch import locate
 from fedids.data.known import KNOWN
 from fedids.data.sources import Sources
-from fedids.data.synthetic import write_fleet
-from fedids.detection.evaluation import evaluate_frames
 from fedids.options import RunOptions
 from fedids.simulation.run import Simulation
 from fedids.training.folder import RunFolder
 from fedids.training.recipe import resolve_recipe
 
-EPSILONS = (8, 3, 1, None)
-SCRATCH = tempfile.TemporaryDirectory()
+EPSILONS, SEEDS = (None, 8, 3, 1), range(3)
 
 
-def train(data, epsilon, **options):
-    for seed in range(3):
-        yield fedids.train(data, tempfile.mkdtemp(dir=SCRATCH.name), epsilon=epsilon, seed=seed, workers=1, **options)
-
-
-def flags(run, rows):
-    return run.detector.predict(rows)["verdict"] == "attack"
-
-
-def both_ways(epsilon, seed):
-    """A run's scores by its trees alone, and as the whole detector. The report, which takes long, is left out."""
-    options, started = RunOptions(epsilon=epsilon, seed=seed), time.process_time()
+@in_scratch()
+def trees_run(epsilon, seed):
+    """The report is left out. Sums are masked, since the mode decides how much noise each site adds."""
+    options = RunOptions(epsilon=epsilon, seed=seed)
     recipe = resolve_recipe("trees", options.changes)
     simulation = Simulation.load(Sources.of("rt-iot2022", options), recipe, options, None)
-    finished = simulation.run(RunFolder(Path(tempfile.mkdtemp(dir=SCRATCH.name))), workers=1)
-    model, metrics = finished.results(simulation.partition)
-    alone = model.with_rule(replace(model.rule, baseline=None, margin_threshold=0.0))
-    cpu_s = time.process_time() - started
-    return {"alone": evaluate_frames(alone, simulation.partition.test, model.schema.label), **metrics, "cpu_s": cpu_s}
+    return simulation.run(RunFolder(Path("run").absolute()), workers=1).results(simulation.partition)[1]
 
 
-def trees():
-    columns = {
-        "trees alone: accuracy": ("alone", "accuracy"),
-        "macro-F1": ("alone", "macro_f1"),
-        "false alarms": ("alone", "binary", "false_alarm_rate"),
-        "at the budget: accuracy": ("accuracy",),
-        "attacks caught": ("binary", "recall"),
-        "its false alarms": ("binary", "false_alarm_rate"),
-    }
-
-    def row(epsilon):
-        runs = [both_ways(epsilon, seed) for seed in range(5)]
-        scores = (score(runs, *path) for path in columns.values())
-        return [epsilon or "no noise", *scores, score(runs, "cpu_s", scale=1, decimals=0)]
-
-    show(["ε", *columns, "CPU seconds"], map(row, EPSILONS))
+@cache
+def nsl_kdd():
+    return [fedids.read(path) for path in locate(KNOWN["nsl-kdd"])]
 
 
-def table_without_labels():
-    """Learned from the normal rows of KDDTrain+, and scored on KDDTest+."""
-    training, test = (fedids.read(path) for path in locate(KNOWN["nsl-kdd"], None))
-    normal = training.filter(label="normal")
-    is_normal = test["label"] == "normal"
-
-    def row(epsilon):
-        runs = list(train(normal, epsilon, label="none"))
-        held_out = [run.metrics["unlabelled"]["flagged"] / run.metrics["unlabelled"]["rows"] for run in runs]
-        flagged = [flags(run, test) for run in runs]
-        shares = (spread(own.filter(rows).mean() for own in flagged) for rows in (~is_normal, is_normal))
-        return [epsilon or "no noise", *shares, spread(held_out)]
-
-    show(["ε", "attacks caught", "false alarms", "false alarms, held-out training rows"], map(row, EPSILONS))
+@in_scratch()
+def unlabelled_run(epsilon, seed):
+    """The shares of KDDTest+'s attacks and normal rows that are flagged, after learning KDDTrain+'s normal rows."""
+    training, test = nsl_kdd()
+    run = fedids.train(training.filter(label="normal"), "run", label="none", epsilon=epsilon, seed=seed, workers=1)
+    is_flagged, is_normal = run.detector.predict(test)["verdict"] == "attack", test["label"] == "normal"
+    return [is_flagged.filter(rows).mean() for rows in (~is_normal, is_normal)]
 
 
-def traffic():
-    """Without labels: the demo's synthetic fleet, scored on its next day, and the recorded networks' normal traffic."""
-    fleet = write_fleet(Path(SCRATCH.name), 0)
-    demo, fresh = [fedids.read(path).filter(label="benign") for path in fleet.sites], fedids.read(fleet.fresh_labelled)
-    folders = sorted(Path(os.environ["FEDIDS_DATA"]).glob("sites/*/learn"))
-    recorded = {folder.parent.name: fedids.read(folder) for folder in folders}
-    later = [fedids.read(folder.with_name("normal")) for folder in folders]
-    print(f"Flows: {sum(map(len, demo)):,} in the demo, and {sum(map(len, recorded.values())):,} recorded.\n")
-
-    def row(epsilon):
-        flagged, is_benign = (
-            [flags(run, fresh) for run in train(demo, epsilon, label="none")],
-            fresh["label"] == "benign",
-        )
-        shares = (spread(own.filter(rows).mean() for own in flagged) for rows in (~is_benign, is_benign))
-        real = (pl.concat(flags(run, flows) for flows in later).mean() for run in train(recorded, epsilon))
-        return [epsilon or "no noise", *shares, spread(real)]
-
-    show(["ε", "demo: attacks caught", "demo: false alarms", "recorded: false alarms"], map(row, EPSILONS))
+def main():
+    jobs = [(epsilon,) for epsilon in EPSILONS]
+    trees, unlabelled = (over_seeds(run, jobs, SEEDS) for run in (trees_run, unlabelled_run))
+    rows = (
+        [
+            job[0] or "none",
+            *(score(trees[job], *path) for path in (("accuracy",), ("macro_f1",), ALARMS)),
+            *map(spread, zip(*unlabelled[job], strict=True)),
+        ]
+        for job in jobs
+    )
+    show(["ε", "`trees`: accuracy", "Macro-F1", "Alarms", "No labels: caught", "Alarms"], rows)
 
 
 if __name__ == "__main__":
-    logging.getLogger("fedids").setLevel(logging.ERROR)
-    run_parts(trees, table_without_labels, traffic)
+    main()

@@ -1,93 +1,133 @@
-"""What benchmarks share: the cost of a whole command, and Markdown tables."""
+"""What benchmarks share: the cost of a command or a call, and Markdown tables. Memory is read from Linux's /proc."""
 
-import itertools
+import logging
+import os
 import resource
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import polars as pl
 import psutil
 
-RESULTS = Path(__file__).parents[1] / "results"
+import fedids
+
+DATA = Path(os.environ.get("FEDIDS_DATA", ".")).absolute()
+FEDIDS = Path(sys.executable).with_name("fedids")
+logging.getLogger("fedids").setLevel(logging.ERROR)
 
 
 @dataclass(frozen=True)
 class Cost:
     wall_s: float
     cpu_s: float
-    megabytes: float
-
-    def __str__(self):
-        return f"{self.wall_s:.2f} s, {self.megabytes:,.0f} MB"
+    peaks_mb: tuple[float, ...] = ()  # of a command's process and each of its workers
 
 
-def command(*arguments):
-    """The cost of a `fedids` command, from the interpreter's start to its end."""
-    return cost_of([Path(sys.executable).with_name("fedids"), *arguments])
+def cpu_seconds():
+    """Of this process and its children, whether or not they have ended."""
+    ended = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    running = (child.cpu_times() for child in psutil.Process().children())
+    return sum(usage.ru_utime + usage.ru_stime for usage in ended) + sum(own.user + own.system for own in running)
 
 
-def cost_of(line):
-    """Memory is the sum of the peaks of the process and its workers, which Linux keeps for each."""
+def timed(work):
+    """What a call returns, and its cost."""
+    cpu_s, started = cpu_seconds(), time.perf_counter()
+    result, wall_s = work(), time.perf_counter() - started
+    return result, Cost(wall_s, cpu_seconds() - cpu_s)
+
+
+def peak_mb(process):
+    return int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
+
+def command(*arguments, program=FEDIDS):
+    """The cost of a command, from its start to its end."""
     before, started, peaks = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter(), {}
     with tempfile.TemporaryFile() as notes:
-        process = psutil.Popen(list(map(str, line)), stdout=subprocess.DEVNULL, stderr=notes)
+        process = psutil.Popen([program, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=notes)
         while process.poll() is None:
-            with suppress(psutil.Error, OSError, IndexError):
+            with suppress(psutil.Error, OSError, IndexError):  # a process may end while it is read
                 for member in (process, *process.children()):
-                    peaks[member.pid] = int(
-                        Path(f"/proc/{member.pid}/status").read_text().split("VmHWM:")[1].split()[0]
-                    )
-            time.sleep(min(0.5, max(0.02, (time.perf_counter() - started) / 50)))
+                    peaks[member.pid] = peak_mb(member)
+            time.sleep(min(0.5, max(0.01, (time.perf_counter() - started) / 50)))
         wall_s, after = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
         if process.returncode:
             notes.seek(0)
-            raise SystemExit(f"{line} failed:\n{notes.read().decode()}")
-    cpu_s = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    return Cost(wall_s, cpu_s, sum(peaks.values()) * 1024 / 1e6)
+            raise SystemExit(f"{program} {arguments} failed:\n{notes.read().decode()}")
+    return Cost(wall_s, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, tuple(peaks.values()))
 
 
-def long_log(log, path, flows):
-    """A Zeek log again and again, each copy a minute after the last, until it has so many flows."""
-    rows = pl.read_csv(log, separator="\t", comment_prefix="#", has_header=False, infer_schema=False)
-    header = "".join(line for line in log.read_text().splitlines(keepends=True)[:10] if line.startswith("#"))
-    starts = rows.to_series().cast(pl.Float64)
-    with path.open("wb") as file:
-        file.write(header.encode())
-        for copy in range(flows // rows.height):
-            later = rows.with_columns(starts + copy * (starts.max() - starts.min() + 60))
-            later.write_csv(file, separator="\t", include_header=False, quote_style="never")
+def site_round_s(data, rounds, **options):
+    """The CPU seconds that a round of training costs one of ten sites, leaving out the first round.
+
+    Sites in one process share work, such as decrypting a total. So each site here has a process to itself, as it would
+    in a deployment, and the site in the coordinator's process is not counted.
+    """
+    clock = []
+
+    def note(step, done, total):
+        if step == "train":
+            workers = [child for child in psutil.Process().children() if "popen_loky" in " ".join(child.cmdline())]
+            assert len(workers) == 9
+            clock.append(statistics.mean(sum(worker.cpu_times()[:2]) for worker in workers))
+        if len(clock) == rounds:
+            raise StopIteration
+
+    with tempfile.TemporaryDirectory() as folder, suppress(StopIteration):
+        fedids.train(data, folder, sites=10, workers=10, progress=note, **options)
+    return (clock[rounds - 1] - clock[0]) / (rounds - 1)
 
 
-def spread(values, scale=100, decimals=2):
-    """The mean and the standard deviation."""
-    values = [scale * value for value in values]
-    deviation = f" ± {statistics.stdev(values):,.{decimals}f}" if len(values) > 1 else ""
-    return f"{statistics.mean(values):,.{decimals}f}{deviation}"
+def metrics_of(data, **options):
+    """A run on one core. Sums are in the clear, since every mode of privacy gives the same model."""
+    with tempfile.TemporaryDirectory() as folder:
+        return fedids.train(data, folder, privacy="none", workers=1, **options).metrics
+
+
+@contextmanager
+def in_scratch():
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        yield
+
+
+def values(runs, *path):
+    """One figure of several runs' metrics."""
+    for key in path:
+        runs = [run[key] for run in runs]
+    return runs
+
+
+def spread(figures, scale=100, decimals=2):
+    """The mean, and the standard deviation unless all are the same. In per cent, unless `scale` says otherwise."""
+    figures = [scale * figure for figure in figures]
+    deviation = f"±{statistics.stdev(figures):,.{decimals}f}" if len(set(figures)) > 1 else ""
+    return f"{statistics.mean(figures):,.{decimals}f}{deviation}"
 
 
 def score(runs, *path, **form):
-    """The spread of one figure of several runs' metrics, in per cent unless `scale` says otherwise."""
-    for key in path:
-        runs = [run[key] for run in runs]
-    return spread(runs, **form)
+    return spread(values(runs, *path), **form)
 
 
 def show(header, rows):
-    for cells in itertools.chain([header, ["---"] * len(header)], rows):
-        print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-    print(flush=True)
+    def line(cells):
+        return "|" + "".join(f" {cell} |" if cell != "" else " |" for cell in cells)
+
+    print(line(header), "|---" * len(header) + "|", *map(line, rows), "", sep="\n", flush=True)
+
+
+def chosen(options):
+    """Those of a dict's items that the command line names, or all of them."""
+    if unknown := set(sys.argv[1:]) - set(options):
+        raise SystemExit(f"There is no {', '.join(unknown)}. Choose from {', '.join(options)}.")
+    return {name: options[name] for name in sys.argv[1:] or options}
 
 
 def run_parts(*parts):
-    """Run the functions named on the command line, or all of them."""
-    by_name = {part.__name__.replace("_", "-"): part for part in parts}
-    if unknown := set(sys.argv[1:]) - set(by_name):
-        raise SystemExit(f"No part {', '.join(unknown)}. The parts are {', '.join(by_name)}.")
-    for name in sys.argv[1:] or by_name:
-        by_name[name]()
+    for part in chosen({part.__name__: part for part in parts}).values():
+        part()

@@ -1,14 +1,12 @@
-"""Runs on tables that benchmarks share: one training scored at several budgets, and kept on disk."""
+"""One training on a table, scored at several budgets of false alarms."""
 
-import json
 import tempfile
 from dataclasses import replace
-from functools import cache, partial, wraps
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from measure import RESULTS
 
 import fedids
 from fedids.data.fetch import locate
@@ -23,22 +21,9 @@ from fedids.training.folder import RunFolder
 from fedids.training.recipe import resolve_recipe
 from fedids.training.steps.novelty import BaselineStep, CalibrateStep
 
-SEEDS = range(5)
-ALONE = "classifier alone"
-
-
-def kept(function):
-    """Keep a function's result on disk, by its arguments."""
-
-    @wraps(function)
-    def load(*arguments):
-        file = RESULTS / "runs" / f"{'-'.join(map(str, [function.__name__, *arguments]))}.json"
-        if not file.exists():
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(json.dumps(function(*arguments)))
-        return json.loads(file.read_text())
-
-    return load
+ALARMS, CAUGHT = ("binary", "false_alarm_rate"), ("binary", "recall")
+# LightGBM's defaults diverge on the rarest classes without some regularisation.
+LIGHTGBM_OPTIONS = {"objective": "multiclass", "lambda_l2": 1, "verbose": -1}
 
 
 @cache
@@ -48,20 +33,20 @@ def training_rows(name):
     return frame, conform(frame, schema, name)[schema.label].is_in(schema.benign)
 
 
-def train(sources, seed, rates=(0.01,), *, recipe="default", site_rows=True, **settings):
-    """The test scores of one trained classifier: alone, and with the last steps taken at each rate."""
+def train(sources, seed, rates=(0.01,), *, recipe="default", **settings):
+    """The test scores by rate."""
     recipe = resolve_recipe(recipe, {**settings, "seed": seed, "privacy": "none"})
     partition = load_partition(sources, recipe)
-    if not site_rows:
-        name, data = next(iter(partition.sites.items()))
-        nothing = data.training.take(slice(0))
-        partition = replace(partition, sites={name: replace(data, training=nothing, validation=nothing)})
     with tempfile.TemporaryDirectory() as folder:
         finished = Simulation(recipe, partition).run(RunFolder(Path(folder)), workers=1)
     models = {str(rate): at_rate(finished, partition, rate) for rate in rates}
-    first = models[str(rates[0])]
-    models[ALONE] = first.with_rule(replace(first.rule, baseline=None, margin_threshold=0.0))
     return {name: scores(partition, partial(classes_by, model)) for name, model in models.items()}
+
+
+def columns(rows):
+    """Rows as LightGBM and XGBoost take them."""
+    rows = rows.take(slice(None))
+    return np.column_stack([rows.numbers, rows.codes])
 
 
 def classes_by(model, frame):
@@ -89,9 +74,3 @@ def at_rate(finished, partition, rate):
         shares = [share for party in parties_of(partition) if (share := step.contribute(state, party, 0))]
         state = step.advance(state, {name: np.sum([share[name] for share in shares], axis=0) for name in shares[0]})
     return model_of(setup, state)
-
-
-def over_seeds(function, *arguments):
-    """For each variant, its metrics seed by seed."""
-    runs = [function(*arguments, seed) for seed in SEEDS]
-    return {variant: [run[variant] for run in runs] for variant in runs[0]}

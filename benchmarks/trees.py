@@ -1,12 +1,9 @@
 """Growing trees on RT-IoT2022: a masked run of 10 sites, pooled LightGBM, and XGBoost's own federated mode.
 
-    python benchmarks/tree_speed.py
-
 Each is timed from rows in memory to a trained model, on all cores, and scored by its classifier alone. XGBoost's server
 listens on every interface, so the script starts itself again in a network namespace that has only a loopback.
 """
 
-import logging
 import multiprocessing
 import os
 import subprocess
@@ -19,22 +16,22 @@ import lightgbm
 import numpy as np
 import polars as pl
 import xgboost
-from measure import show
+from measure import show, spread
+from runs import LIGHTGBM_OPTIONS, columns
 from xgboost.federated import FederatedTracker
+
+from fedids.data.sources import Sources
+from fedids.features.rows import Rows
+from fedids.simulation.partition import load_partition
+from fedids.simulation.run import Simulation
+from fedids.training.export import model_of
+from fedids.training.folder import RunFolder
+from fedids.training.recipe import Recipe
 
 PORT, XGBOOST_ROUNDS = 9091, 30
 
 
-def columns(rows):
-    rows = rows.take(slice(None))
-    return np.column_stack([rows.numbers, rows.codes]), rows.labels
-
-
 def masked(recipe, partition, test):
-    from fedids.simulation.run import Simulation
-    from fedids.training.export import model_of
-    from fedids.training.folder import RunFolder
-
     with tempfile.TemporaryDirectory() as folder:
         started = time.perf_counter()
         finished = Simulation(recipe, partition).run(RunFolder(Path(folder)))
@@ -43,9 +40,8 @@ def masked(recipe, partition, test):
 
 
 def pooled(sites, classes, test):
-    """Its defaults diverge on the rarest classes without some regularisation."""
     started = time.perf_counter()
-    options = {"objective": "multiclass", "num_class": classes, "lambda_l2": 1, "verbose": -1}
+    options = LIGHTGBM_OPTIONS | {"num_class": classes}
     booster = lightgbm.train(options, lightgbm.Dataset(*map(np.concatenate, zip(*sites, strict=True))))
     return time.perf_counter() - started, booster.predict(test)
 
@@ -72,30 +68,24 @@ def federated_xgboost(sites, classes, test):
 
 
 def main():
-    from fedids.data.sources import Sources
-    from fedids.features.rows import Rows
-    from fedids.simulation.partition import load_partition
-    from fedids.training.recipe import Recipe
-
-    logging.disable(logging.WARNING)
     recipe = Recipe.load("trees")
     partition = load_partition(Sources("rt-iot2022"), recipe)
     test = Rows.from_frame(pl.concat(list(partition.test)), partition.schema)
     plain = (
-        [columns(site.training) for site in partition.sites.values()],
+        [(columns(site.training), site.training.labels) for site in partition.sites.values()],
         len(partition.schema.classes),
-        columns(test)[0],
+        columns(test),
     )
     server = FederatedTracker(len(partition.sites), PORT, secure=False)
     server.start()
     sides = {
         "`trees`, masked": lambda: masked(recipe, partition, test),
         "LightGBM, pooled, 100 rounds": lambda: pooled(*plain),
-        f"XGBoost, federated without masking, {XGBOOST_ROUNDS} rounds": lambda: federated_xgboost(*plain),
+        f"XGBoost, federated, unmasked, {XGBOOST_ROUNDS} rounds": lambda: federated_xgboost(*plain),
     }
     timed = ((name, *side()) for name, side in sides.items())
-    rows = ([name, f"{took:.1f} s", f"{np.mean(scores.argmax(1) == test.labels):.2%}"] for name, took, scores in timed)
-    show(["", "Time", "Accuracy"], rows)
+    rows = ([name, f"{took:.1f}", spread([np.mean(scores.argmax(1) == test.labels)])] for name, took, scores in timed)
+    show(["", "Seconds", "Accuracy"], rows)
     os._exit(0)  # XGBoost's server cannot be stopped.
 
 

@@ -1,22 +1,18 @@
 """Federated training beside Apple's pfl: the same MLP, start, rows, batches, optimiser and rounds, and no privacy.
 
-    python benchmarks/training_speed.py [SITES...]
-
 Both sides are timed from each site's rows in memory to trained weights. fedids's time also holds what pfl is spared:
-starting a worker, the profile, encoding, a checkpoint a round, and its messages. Each side's time is the better of two
-turns, for which pfl gets one thread and then all.
+starting a worker, the profile, encoding, a checkpoint a round, and its messages.
 """
 
 import itertools
-import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from loky import cpu_count
+from measure import timed
 from pfl.aggregate.simulate import SimulatedBackend
 from pfl.aggregate.weighting import WeightByDatapoints
 from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
@@ -71,12 +67,8 @@ def with_pfl(recipe, sites, classes, first_weights):
     return network
 
 
-def timed(work):
-    started = time.perf_counter()
-    return work(), time.perf_counter() - started
-
-
 def race(count):
+    """Each side's costs. pfl has one process, which gets one thread and then one for each core."""
     recipe = Recipe.load("fedavg").with_settings({"data.sites": count, "privacy": "none", "data.validation": 0})
     partition = load_partition(Sources("rt-iot2022"), recipe)
 
@@ -84,30 +76,22 @@ def race(count):
         with tempfile.TemporaryDirectory() as scratch:
             return Simulation(recipe, partition).run(RunFolder(Path(scratch)))
 
-    finished, ours_s = timed(with_fedids)
+    finished, first = timed(with_fedids)
     setup, encoder = finished.setup, finished.setup.encoder(finished.state)
     sites = [
         (torch.tensor(encoder.encode(data.training)), torch.tensor(data.training.labels))
         for data in partition.sites.values()
     ]
     first_weights = setup.family.learner.initial_weights(derive_seed(recipe.seed, "weights"))["parameters"]
-    tries = []
-    for threads in sorted({1, cpu_count()}):
+    theirs = []
+    for threads in (1, cpu_count()):
         torch.set_num_threads(threads)
-        tries.append(timed(lambda: with_pfl(recipe, sites, len(partition.schema.classes), first_weights)))
-    network, theirs_s = min(tries, key=lambda result: result[1])
-    ours_s = min(ours_s, timed(with_fedids)[1])
+        network, cost = timed(lambda: with_pfl(recipe, sites, len(partition.schema.classes), first_weights))
+        theirs.append(cost)
 
     test = Rows.from_frame(partition.test.collect(), partition.schema)
     features = encoder.encode(test)
-    logits = (
-        setup.family.logits(finished.state, features),
-        network(torch.tensor(features)).detach().numpy(),
-    )
-    ours, theirs = (np.mean(scores.argmax(axis=1) == test.labels) for scores in logits)
-    times = f"fedids {ours_s:.1f} s ({ours:.2%} right), pfl {theirs_s:.1f} s ({theirs:.2%})"
-    print(f"{count} sites: {times}: {theirs_s / ours_s:.2f} times", flush=True)
-
-
-for count in sys.argv[1:] or (10, 1000):
-    race(int(count))
+    logits = setup.family.logits(finished.state, features), network(torch.tensor(features)).detach().numpy()
+    accuracies = [np.mean(scores.argmax(axis=1) == test.labels) for scores in logits]
+    assert np.ptp(accuracies) < 0.005, f"The two sides did not learn alike: {accuracies}"
+    return [first, timed(with_fedids)[1]], theirs

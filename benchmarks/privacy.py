@@ -1,14 +1,8 @@
-"""What one sum of 100,000 values among 10 sites costs a site, beside TenSEAL's CKKS and python-paillier.
-
-    python benchmarks/secure_sums.py
-
-Times are CPU time. Every total is checked.
-"""
+"""What hiding the sums costs, in CPU time: one sum beside TenSEAL and python-paillier, and a round of training."""
 
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
@@ -16,7 +10,9 @@ from statistics import median
 import numpy as np
 import phe
 import tenseal
+from measure import run_parts, show, site_round_s
 
+from fedids import Recipe
 from fedids.privacy.collector import Collector
 from fedids.privacy.keys import issue_keys
 from fedids.privacy.layout import Field
@@ -25,21 +21,21 @@ from fedids.privacy.responder import Responder
 
 VALUES, SITES, SAMPLE, CKKS_SLOTS = 100_000, 10, 100, 4096
 UPDATE = Field((VALUES,), bound=32, fraction_bits=20)
-LANES_24 = Field((VALUES,), bound=8, fraction_bits=16)
 
 values = np.random.default_rng(0).integers(-(2**16), 2**16, VALUES).astype(np.float32) / 2**16
 roster, keys = issue_keys([f"site-{number}" for number in range(SITES)], paillier=True)
 
 
 @contextmanager
-def timed(cost: Counter, name: str) -> Iterator[None]:
+def timed(cost, name):
     start = time.process_time()
     yield
     cost[name] += time.process_time() - start
 
 
-def ours(mode: str, field: Field) -> Counter:
-    cost, layout = Counter(), {"update": field}
+def ours(mode):
+    """Each site does all its own work, as in a deployment."""
+    cost, layout = Counter(), {"update": UPDATE}
 
     def call(requests):
         replies = {}
@@ -62,7 +58,7 @@ def ours(mode: str, field: Field) -> Counter:
     return cost
 
 
-def ckks(context: tenseal.Context) -> Counter:
+def ckks(context):
     cost = Counter()
     chunks = [values[start : start + CKKS_SLOTS].tolist() for start in range(0, VALUES, CKKS_SLOTS)]
     with timed(cost, "site"):
@@ -81,7 +77,7 @@ def ckks(context: tenseal.Context) -> Counter:
     return cost
 
 
-def python_paillier() -> Counter:
+def python_paillier():
     """Extrapolated from a sample: all the values would take over an hour."""
     assert phe.util.HAVE_GMP
     cost, key = Counter(), keys["site-0"].paillier
@@ -98,43 +94,33 @@ def python_paillier() -> Counter:
     return Counter({name: amount * VALUES / SAMPLE for name, amount in cost.items()})
 
 
-def compare(contenders: dict, repeats: int) -> dict[str, float]:
-    """Take turns, so that a busy spell slows all alike. Print each one's costs and return a site's seconds."""
-    rounds = [{name: measure() for name, measure in contenders.items()} for _ in range(repeats)]
-    seconds = {}
-    for name in contenders:
-        seconds[name], coordinator, size = (
-            median(costs[name][part] for costs in rounds) for part in ("site", "coordinator", "bytes")
-        )
-        print(f"{name:32}{seconds[name]:12.4f}{coordinator:16.4f}{size:14,.0f}{size / values.nbytes:11.2f}")
-    return seconds
-
-
-def main() -> None:
+def sums():
+    """Every total is checked. The quick ones take turns, so that a busy spell slows all alike."""
     context = tenseal.context(tenseal.SCHEME_TYPE.CKKS, 8192, coeff_mod_bit_sizes=[60, 40, 40], n_threads=1)
     context.global_scale = 2**40
-    setup = Counter()
-    with timed(setup, "table"):
-        roster.paillier.encrypt([0])
+    roster.paillier.encrypt([0])  # builds a table, which a site does only once
+    turns = [{"`none`": ours("none"), "`masked`": ours("masked"), "TenSEAL, CKKS": ckks(context)} for _ in range(9)]
+    costs = {name: [turn[name] for turn in turns] for name in turns[0]}
+    costs |= {"`paillier`": [ours("paillier")], "python-paillier": [python_paillier()]}
 
-    print(f"{'':32}{'site, s':>12}{'coordinator, s':>16}{'bytes sent':>14}{'/ float32':>11}")
-    quick = {
-        "none": lambda: ours("none", UPDATE),
-        "masked": lambda: ours("masked", UPDATE),
-        "CKKS": lambda: ckks(context),
-    }
-    seconds = compare(quick, repeats=9)
-    slow = {
-        "paillier, 24-bit lanes": lambda: ours("paillier", LANES_24),
-        "python-paillier, extrapolated": python_paillier,
-    }
-    seconds |= compare(slow, repeats=1)
+    def row(name):
+        site, coordinator, sent = (
+            median(own[part] for own in costs[name]) for part in ("site", "coordinator", "bytes")
+        )
+        return [name, f"{1000 * site:,.1f}", f"{1000 * coordinator:,.1f}", f"{sent / 1000:,.0f}"]
 
-    packed, plain = (seconds[name] for name in slow)
-    print(f"\nmasked costs a site 1/{seconds['CKKS'] / seconds['masked']:.1f} of CKKS")
-    print(f"paillier is {plain / packed:.0f} times as fast as python-paillier", end=" ")
-    print(f"({plain / (packed + setup['table']):.0f} with the {setup['table']:.2f} s table that a process builds once)")
+    show(["One sum", "Site, ms", "Coordinator, ms", "Sent, kB"], map(row, costs))
+
+
+def rounds():
+    """The default run on RT-IoT2022. Paillier takes so long that one round of it is timed."""
+    every = Recipe.load("default").rounds
+    turns = [{mode: site_round_s("rt-iot2022", every, privacy=mode) for mode in ("none", "masked")} for _ in range(2)]
+    seconds = {mode: min(turn[mode] for turn in turns) for mode in turns[0]}
+    seconds["paillier"] = site_round_s("rt-iot2022", 2, privacy="paillier")
+    rows = ([f"`{mode}`", f"{1000 * own:,.0f}", f"{own / seconds['none']:.2f}"] for mode, own in seconds.items())
+    show(["One round", "Site, ms", "Times `none`"], rows)
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(sums, rounds)
