@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 from fedids.detection import thresholds
 from fedids.detection.calibration import FEWEST_ROWS, cross_validate
 from fedids.detection.decision import Rule
+from fedids.detection.model import Model
 from fedids.detection.novelty import Baseline
 from fedids.features.encoder import Encoder, FeatureSettings
 from fedids.features.lasting import rows_to_learn
@@ -47,16 +48,17 @@ class SiteBaseline:
         histogram = thresholds.histogram(distances) + before.distances
         return cls(before.encoder, {name: sums.tolist() for name, sums in moments.items()}, histogram.tolist())
 
-    def in_place_of(self, rule: Rule) -> Rule:
-        """The rule with this baseline, unless it has none, was calibrated, reads other features, or these are too few.
+    def rule_for(self, model: Model) -> Rule:
+        """The model's rule with this baseline in place of the fleet's. A classifier keeps its half of the budget.
 
-        A classifier keeps its half of the budget.
+        The rule stays as it is if it has no baseline, was calibrated or reads other features, or if the site has
+        learned too few flows.
         """
-        schema = rule.encoder.schema
+        rule, schema = model.rule, model.schema
         is_alike = schema.columns == self.encoder.schema.columns
         if not rule.baseline or rule.calibrated or not is_alike or sum(self.distances) < FEWEST_ROWS:
             return rule
-        rate = rule.false_alarms / 2 if rule.offsets.any() else rule.false_alarms
+        rate = rule.false_alarms / 2 if model.session else rule.false_alarms
         return replace(
             rule,
             encoder=replace(self.encoder, schema=schema),

@@ -48,7 +48,7 @@ class Knowledge:
     @cached_property
     def rule(self) -> Rule:
         baseline = SiteBaseline.unpack(self.habits.baseline) if self.habits else None
-        return baseline.in_place_of(self.model.rule) if baseline else self.model.rule
+        return baseline.rule_for(self.model) if baseline else self.model.rule
 
 
 @dataclass(frozen=True)
