@@ -1,4 +1,6 @@
+import errno
 import json
+import os
 import sqlite3
 import subprocess
 import sys
@@ -33,6 +35,19 @@ def test_a_site_file_holds_its_habits_whole(tmp_path):
     loaded = file.load(tmp_path / "a.db")
     assert replace(loaded, tables={}) == replace(plant.habits(), tables={})
     assert all(loaded[name].equals(rows) for name, rows in plant.habits().tables.items())
+
+
+def test_learning_in_a_read_only_folder_names_the_folder_and_keeps_the_file(tmp_path, monkeypatch):
+    def refuse(path, *_):  # Root may write anywhere, so a folder's mode would not do.
+        raise PermissionError(errno.EACCES, "Permission denied", path)
+
+    fedids.learn(tmp_path / "a.db")
+    before = (tmp_path / "a.db").read_bytes()
+    with monkeypatch.context() as patch, pytest.raises(FedidsError) as caught:
+        patch.setattr(os, "open", refuse)
+        fedids.learn(tmp_path / "a.db", table(routine()))
+    assert str(caught.value).startswith(f"Cannot write to {tmp_path}: Permission denied. ")
+    assert (tmp_path / "a.db").read_bytes() == before
 
 
 def test_devices_have_roles_services_peers_and_names():

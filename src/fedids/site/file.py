@@ -89,11 +89,10 @@ def update(path: Path, change: Callable[[Habits], Habits], *, waits: bool = True
 
     Another who changes the habits `waits` its turn or gets `BusyError`. Incidents and verdicts are written meanwhile.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
     with _sole_learner(path, waits=waits):
         habits = change(load(path) if path.exists() else Habits(_name(path)))
         if not path.exists():
-            os.close(os.open(path, os.O_CREAT, 0o666))
+            os.close(_open_or_create(path))
         values = [json.dumps(getattr(habits, name)) for name in _SETTINGS]
         with writing(path, "habits") as database:
             for name, rows in {"settings": pl.DataFrame({"name": _SETTINGS, "value": values}), **habits.tables}.items():
@@ -113,7 +112,7 @@ def _sole_learner(path: Path, *, waits: bool) -> Iterator[None]:
 
     lock = path.resolve().with_name(f".{path.resolve().name}.lock")
     while True:
-        with open(lock, "rb", opener=lambda name, flags: os.open(name, flags | os.O_CREAT, 0o666)) as held:
+        with open(_open_or_create(lock), "rb") as held:
             try:
                 fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -128,6 +127,17 @@ def _sole_learner(path: Path, *, waits: bool) -> Iterator[None]:
                     with suppress(OSError):
                         lock.unlink()
                 return
+
+
+def _open_or_create(path: Path) -> int:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return os.open(path, os.O_RDONLY | os.O_CREAT, 0o666)
+    except OSError as error:
+        raise FedidsError(
+            f"Cannot write to {path.parent}: {error.strerror}. To learn, a site file must be in a folder that can be "
+            "written to."
+        ) from error
 
 
 def _name(path: Path) -> str:
