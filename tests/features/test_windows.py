@@ -92,23 +92,20 @@ def test_damaged_or_later_windows_are_refused(monkeypatch):
 
 
 def recent_flows(starts):
-    counting = Windows()
-    return counting.add(flow_table(*({"start": start} for start in starts)))[
-        "src_flows_1m"
-    ].to_list(), counting.clock.set_back
+    return Windows().add(flow_table(*({"start": start} for start in starts)))["src_flows_1m"].to_list()
 
 
 def test_a_slightly_late_flow_counts_as_of_now():
-    assert recent_flows([100, 101, 0, 102]) == ([1, 2, 3, 4], 0)
+    assert recent_flows([100, 101, 0, 102]) == [1, 2, 3, 4]
 
 
 @pytest.mark.parametrize("wild", [-1e9, -7200, 7200, 1e9])
 def test_one_wild_time_leaves_the_windows_alone(wild):
-    assert recent_flows([0, 1, wild, 2, 3, 70]) == ([1, 2, 1, 3, 4, 1], 1 if wild < 0 else 0)
+    assert recent_flows([0, 1, wild, 2, 3, 70]) == [1, 2, 1, 3, 4, 1]
 
 
 def test_windows_keep_sliding_after_the_clock_is_set_back():
-    assert recent_flows([9000, 9001, 0, 1, 2, 100]) == ([1, 2, 1, 2, 3, 1], 1)
+    assert recent_flows([9000, 9001, 0, 1, 2, 100]) == [1, 2, 1, 2, 3, 1]
 
 
 def test_a_reflection_flood_counts_against_its_victim():

@@ -155,13 +155,12 @@ class Clock:
     """A flow that is a little late counts as of now. One that is far off, either way, goes on a timeline of its own.
 
     So neither a wild time nor a clock that was set back disturbs what is known of the present. `rows` counts the
-    flows so far, and `set_back` the timelines that began in the past.
+    flows so far, and `begun` the timelines.
     """
 
     timelines: list[Timeline] = field(default_factory=list)
     rows: int = 0
     begun: int = 0
-    set_back: int = 0
 
     def ticks(self, flows: pl.DataFrame) -> NDArray[np.int64]:
         """Each flow's `Timeline.tick`."""
@@ -189,7 +188,6 @@ class Clock:
 
     def _begin(self, time_ms: int, row: int) -> Timeline:
         recent = sorted(self.timelines, key=lambda line: -line.last_row)[: _MOST_TIMELINES - 1]
-        self.set_back += bool(recent) and time_ms < recent[0].now_ms
         self.begun += 1
         line = Timeline(self.begun % 2**_TIMELINE_BITS, time_ms, row)
         self.timelines = sorted([*recent, line], key=lambda line: -line.now_ms)
