@@ -84,9 +84,9 @@ def train(
 
         finished = simulation.run(folder, stored, given.workers, progress)
         model, metrics = finished.results(simulation.partition)
-        metrics = report_local_run(folder.path, finished, simulation.partition, model, metrics, habits)
         kept = model_for_run(folder.path, model, traffic, given.exclude)
         metrics["held_back"] = kept is not model
+        metrics = report_local_run(folder.path, finished, simulation.partition, model, metrics, habits)
         folder.finish(finished.checkpoint.history, kept.content, metrics)
     return Run(folder.path, metrics)
 

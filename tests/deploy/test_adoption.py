@@ -70,9 +70,20 @@ def test_overwriting_a_run_tries_the_new_model_only_at_sites_that_have_verdicts(
     assert (model_bytes(blind) == first) == blind.metrics["held_back"] == is_reviewed
     print_run(blind)
     assert ("held back" in capsys.readouterr().out) == is_reviewed
+    assert ("was held back" in (out / "report.html").read_text()) == is_reviewed
     assert not is_reviewed or held_back(out).reasons[0].startswith(
         f"At plant: The new model misses incident {found.id}"
     )
 
     assert model_bytes(quick_train({"renamed": NORMAL}, out, overwrite=True)) != first or not is_reviewed
     assert not list(out.glob("held.*"))
+
+
+def test_overwriting_a_run_leaves_no_older_model_to_roll_back_to(tmp_path):
+    quick_train(traffic_table(), tmp_path)
+    (tmp_path / "held.onnx").write_bytes(model_bytes(quick_train(traffic_table(), tmp_path / "other", seed=1)))
+    install(tmp_path)
+    assert (tmp_path / "previous.onnx").exists()
+    quick_train(traffic_table(), tmp_path, seed=2, overwrite=True)
+    with pytest.raises(fedids.FedidsError, match="no previous model"):
+        roll_back(tmp_path)

@@ -13,7 +13,7 @@ from fedids.cli.summary import print_run
 from fedids.federation.step import Schedule
 from fedids.privacy.ledger import Ledger
 from fedids.privacy.noise import rho_of
-from fedids.report.guarantee import guarantee
+from fedids.report.notices import guarantee
 from fedids.training.checkpoint import Checkpoint
 
 TABLE = traffic_table(6000)

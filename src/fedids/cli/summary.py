@@ -5,8 +5,7 @@ from typing import Any
 from fedids.api import Run
 from fedids.cli.terminal import print_table, stdout
 from fedids.report.audit.checks import cautions
-from fedids.report.budget import budget_problems
-from fedids.report.guarantee import guarantee
+from fedids.report.notices import guarantee, problems_of
 from fedids.text import percent, printable, some
 
 
@@ -41,7 +40,7 @@ def print_audit(metrics: dict[str, Any]) -> None:
 def print_run(run: Run) -> None:
     if "binary" in run.metrics:
         print_scores(run.metrics)
-    for problem in budget_problems(run.metrics):
+    for problem in problems_of(run.metrics):
         stdout.print(printable(f"Problem: {problem}"))
     print_audit(run.metrics)
     if sentences := guarantee(run.metrics):
@@ -56,6 +55,4 @@ def print_run(run: Run) -> None:
             f"{known['name']} ({known['devices']:,} devices, {known['hours']:,.1f} hours)" for known in files.values()
         )
         stdout.print(printable(f"Site files in {run.path / 'sites'}: {some(learned, 5)}."))
-    if run.metrics.get("held_back"):
-        stdout.print("Problem: This run's model was held back, as held.onnx. The old one is still model.onnx.")
     stdout.print(printable(f"The run is in {run.path}; its report is report.html."))

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from fedids.data.sources import Table, Traffic
-from fedids.deploy.installed import drop_held, hold_back, in_use, install
+from fedids.deploy.installed import drop_others, hold_back, in_use, install
 from fedids.detection.model import MODEL_FILE, Model
 from fedids.errors import FedidsError
 from fedids.features.sets import flow_features
@@ -51,7 +51,7 @@ def model_for_run(folder: Path, model: Model, inputs: Mapping[str, Traffic], exc
         if reasons:
             hold_back(folder, model, current, reasons)
             return current
-    drop_held(folder)
+    drop_others(folder)
     return model
 
 

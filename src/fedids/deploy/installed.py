@@ -87,6 +87,12 @@ def drop_held(folder: Path) -> None:
         (folder / name).unlink(missing_ok=True)
 
 
+def drop_others(folder: Path) -> None:
+    """For a run that replaces a folder's model: `install` and `rollback` must not bring back one of an older run."""
+    drop_held(folder)
+    (folder / PREVIOUS_FILE).unlink(missing_ok=True)
+
+
 def explain(folder: Path, note: HeldBack) -> str:
     return f"The model in use stays. {' '.join(note.reasons)} To install the new one anyway: {install_command(folder)}"
 

@@ -9,10 +9,10 @@ from fedids.detection.metrics import Metrics
 from fedids.detection.model import Model
 from fedids.detection.thresholds import shortfall
 from fedids.report.audit.checks import audit_of, check_results
-from fedids.report.budget import budget_problems, over_budget
+from fedids.report.budget import over_budget
 from fedids.report.figures import class_table, detection_chart, flagged_chart, learning_charts
-from fedids.report.guarantee import guarantee
 from fedids.report.inspection import Inspection
+from fedids.report.notices import guarantee, problems_of
 from fedids.report.pages import write_page
 from fedids.report.sites import site_metrics
 from fedids.simulation.partition import Partition
@@ -70,7 +70,7 @@ def _write(folder: Path, plan: Plan, metrics: Metrics, **figures: Any) -> None:
         classes=class_table(metrics) if scored else [],
         learning=learning_charts(metrics["curves"]) if scored else {},
         checks=check_results(metrics),
-        problems=budget_problems(metrics),
+        problems=problems_of(metrics),
         guarantee=guarantee,
         interval=interval,
         shortfall=shortfall,

@@ -1,6 +1,17 @@
-"""What a run under differential privacy promises, in words."""
+"""What both a run's summary and its report must say: its problems, and its promise of differential privacy."""
 
 from typing import Any
+
+from fedids.report.budget import budget_problems
+
+_HELD_BACK = (
+    "The model that these scores describe was held back, as held.onnx, and held.json says why. The old one is still "
+    "model.onnx."
+)
+
+
+def problems_of(metrics: dict[str, Any]) -> list[str]:
+    return [*([_HELD_BACK] if metrics.get("held_back") else []), *budget_problems(metrics)]
 
 
 def guarantee(metrics: dict[str, Any]) -> str | None:
