@@ -21,7 +21,10 @@ _MOST_ROWS_AT_ONCE, _DELAY_S = 5000, 0.2
 
 @dataclass(frozen=True)
 class Inventory:
-    """`devices` are in order of address, by the name that the habits have for each. `words` are what a search finds."""
+    """A site's devices and conversations, ready for the pages.
+
+    `devices` are in order of address, by the name that the habits have for each. `words` are what a search finds.
+    """
 
     habits: Habits
     devices: dict[str, Device]

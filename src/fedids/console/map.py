@@ -46,6 +46,8 @@ class End(NamedTuple):
 
 @dataclass(frozen=True)
 class Box:
+    """One or more devices, drawn as one box on a side of the map."""
+
     ends: list[End]
 
     @cached_property
@@ -62,7 +64,7 @@ class Box:
 
 
 class Line(NamedTuple):
-    """`client` and `server` are the positions of boxes."""
+    """The links between two boxes. `client` and `server` are the positions of boxes."""
 
     client: int
     server: int
@@ -78,6 +80,8 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True)
 class Map:
+    """The boxes of each side, from the top, and the lines between them. The `subject` is the device in focus."""
+
     boxes: dict[Side, list[Box]]
     lines: list[Line]
     subject: str
@@ -110,7 +114,7 @@ def draw(
         pl.max("use"), pl.col("service").unique().sort(), pairs=pl.len()
     )
     rows = lines.sort("novelty", "use", "client_box", "server_box").rows()
-    return _untangled(Map(boxes, [Line(*row) for row in rows], subject))
+    return _with_fewer_crossings(Map(boxes, [Line(*row) for row in rows], subject))
 
 
 def _ends(links: pl.DataFrame, places: pl.DataFrame, side: Side) -> list[End]:
@@ -166,7 +170,7 @@ def _runs(ends: list[End], key: Callable[[End], str]) -> list[list[End]]:
     return [list(run) for _, run in groupby(ends, key)]
 
 
-def _untangled(drawn: Map) -> Map:
+def _with_fewer_crossings(drawn: Map) -> Map:
     """Move each box to the mean height of its peers, one side after the other, so that fewer lines cross."""
     for side, other in (SIDES, SIDES[::-1], SIDES):
         peers: list[list[int]] = [[] for _ in drawn.boxes[side]]

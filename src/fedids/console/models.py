@@ -15,7 +15,7 @@ from fedids.triage.status import SensorStatus
 
 @dataclass(frozen=True)
 class ModelFile:
-    """`sha256` is None if the file cannot be loaded."""
+    """A model on disk, as the sensor's page shows it. `sha256` is None if the file cannot be loaded."""
 
     path: Path
     sha256: str | None

@@ -29,7 +29,10 @@ _LOST_AFTER_S = 3 * REPORT_S
 
 @dataclass(frozen=True)
 class Site:
-    """`key` stands for it in URLs. Each request gets a copy of its own, which reads each thing once."""
+    """An open site file.
+
+    `key` stands for it in URLs. Each request gets a copy of its own, which reads each thing once.
+    """
 
     key: str
     name: str
@@ -69,7 +72,7 @@ class Site:
 
     @property
     def trouble(self) -> str:
-        """In a few words, if there is any."""
+        """What is wrong with the site's sensors or its model, in a few words, or else nothing."""
         lost = [sensor for sensor in self.sensors if state_of(sensor) == "lost"]
         if any(all(other.started <= sensor.time for other in self.sensors) for sensor in lost):  # and not replaced
             return "A sensor has stopped reporting"

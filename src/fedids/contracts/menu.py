@@ -49,7 +49,10 @@ class Types:
 
 
 class Terms(BaseModel):
-    """`budget` caps the mean reward per site. `price` replaces the provider's best linear price."""
+    """What data and rewards are worth, from which a menu is designed.
+
+    `budget` caps the mean reward per site. `price` replaces the provider's best linear price.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 

@@ -23,7 +23,10 @@ class KnownFile(BaseModel, frozen=True, extra="forbid"):
 
 
 class KnownSet(BaseModel, frozen=True, extra="forbid"):
-    """`classes` lists the classes of each label column; `members`, the labels that make up a class."""
+    """A public data set.
+
+    `classes` lists the classes of each label column; `members`, the labels that make up a class.
+    """
 
     name: str
     credit: str

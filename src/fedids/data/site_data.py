@@ -19,10 +19,12 @@ Part = Literal["training", "validation", "test"]
 
 @dataclass(frozen=True)
 class SiteData:
-    """`training` rows train, `validation` rows validate and set thresholds, and `test` rows are only ever scored.
+    """One party's rows.
 
-    `behaviours` are those of the site's file, if it has one of its own. A step may keep in `cache` what it could
-    work out again, with anything that grows with the rows in `scratch`.
+    `training` rows train, `validation` rows validate and set thresholds, and `test` rows are only ever scored.
+
+    `behaviours` are those of the site's file, if it has one of its own. A step may keep in `cache` what it could work
+    out again, with anything that grows with the rows in `scratch`.
     """
 
     training: StoredRows

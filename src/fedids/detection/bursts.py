@@ -68,7 +68,7 @@ class Bursts:
 
 
 def burst_hosts(flows: pl.DataFrame) -> pl.Series:
-    """`Bursts.hosts` of one batch, taken alone."""
+    """For each failed flow of a scan or a flood within this batch alone, the scanner or the victim; else null."""
     return Bursts.of([flows]).hosts(flows)
 
 

@@ -32,7 +32,10 @@ MANY = 10
 
 
 class Finding(NamedTuple):
-    """`subject` is the host to go and look at. `row` is its place among the flows of its batch."""
+    """One detector's evidence against one host.
+
+    `subject` is the host to go and look at. `row` is its place among the flows of its batch.
+    """
 
     row: float | None
     time: float

@@ -77,6 +77,7 @@ class Model:
 
     @classmethod
     def load(cls, path: File) -> Self:
+        """Open a model file, or the run's folder that holds it. Fails if it is missing, damaged or too new."""
         file = model_path(path)
         if not file.is_file():
             raise FedidsError(f"There is no model at {file}. Give a finished run's folder or its {MODEL_FILE}.")

@@ -1,8 +1,10 @@
 """Finding the rows of an unlabelled table that should not be taken for normal, in a few passes of sums.
 
 Rare benign rows often lie as far out as attacks do, so distance alone would either keep the attacks or break the
-false-alarm budget. Two things are left out instead: a swarm, which is many near copies of one row far from the rest,
-and strays, which lie beyond a fence that widens with the table's own tail. Only number columns are looked at.
+false-alarm budget. Two things are left out instead. A swarm is a dense cluster far from the rest: at least 2% of the
+rows, all nearly equal. It is found only if some site holds `min_rows` of it. Single outliers are left out beyond a
+cut-off, the fence, which is extrapolated from the median and the 90th percentile of the rows' distances. Only number
+columns are looked at.
 """
 
 from dataclasses import dataclass
@@ -34,7 +36,11 @@ _LEAST_SPREAD = 0.25
 
 @dataclass(frozen=True)
 class Trim:
-    """`mean` [columns] and `spread` [1] are those of all rows; `core` holds the central rows' means and variances."""
+    """What the passes so far have found, as a section of the state.
+
+    `mean` [columns] and `spread` [1] are those of all rows. `core` holds the central rows' means and variances, `fence`
+    [1] is the cut-off on the distance from them, and `swarms` [swarms, columns] are the clusters' centres.
+    """
 
     mean: NDArray[Any]
     spread: NDArray[Any]

@@ -1,7 +1,7 @@
-"""How often a connection that stays open is learned from, so that a log and a capture of a network teach the same.
+"""How often a long connection is learned from, so that a log and a capture of one network teach the same.
 
-In a log such connections are a few rare rows, and would be what the false alarms are spent on. In a capture they are
-nearly all rows, and the false alarms that they earn would all fall on the few other flows.
+A log has one row for such a connection, which would be so rare that it drew most of the false alarms. A capture has a
+row for each of its minutes, which would be so common that the false alarms all fell on the other flows.
 """
 
 import numpy as np

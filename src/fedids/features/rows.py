@@ -21,7 +21,9 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 @dataclass(frozen=True)
 class StoredRows:
-    """`numbers` [rows, number columns] with NaN for missing; `codes` [rows, category columns]; `labels` [rows].
+    """Rows that may lie on disk.
+
+    `numbers` [rows, number columns] with NaN for missing; `codes` [rows, category columns]; `labels` [rows].
 
     Only the labels are sure to be in memory.
     """

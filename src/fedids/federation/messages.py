@@ -57,10 +57,14 @@ def pack_arrays(arrays: Arrays) -> bytes:
 
 @dataclass(frozen=True)
 class Failure:
+    """Why a site gave no reply."""
+
     reason: Literal["late", "unreachable"]
 
 
 class Fleet(Protocol):
+    """All that a coordinator needs of the network."""
+
     def sites(self) -> list[str]:
         """The sites that can be asked now."""
 

@@ -43,7 +43,9 @@ class Participation:
 
 @dataclass
 class Site:
-    """`join` gives the site's part in a plan, or raises FedidsError to decline it.
+    """Answers the coordinator's requests.
+
+    `join` gives the site's part in a plan, or raises FedidsError to decline it.
 
     `journal` is where the site records which sums it has opened. Without a `ledger` it adds nothing to a run under
     differential privacy.

@@ -42,6 +42,7 @@ class Blame:
         )
 
     def _is_fair(self, finding: Finding, flood: Case | None) -> bool:
+        """Whether a flag is the host's own doing, and does not just follow from an attack by another."""
         if finding.is_answer and _recent(self.attacks, finding.src_ip, finding.time) is not None:
             return False
         if flood and flood.proven is not None and finding.dst_flows_1m >= _FLOOD_END * flood.peak_flows_1m:

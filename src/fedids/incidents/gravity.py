@@ -40,7 +40,7 @@ _BY_OPERATION = {
 
 
 def gravity(finding: Finding) -> Gravity:
-    """A classifier that is sure makes any finding of a model severe."""
+    """A key by which findings are ranked. A classifier that is sure makes any finding of a model severe."""
     severity = HIGH if finding.is_strong and finding.class_name else _entry(finding)[0]
     return severity, _KINDS[finding.kind], _OPERATIONS[finding.operation]
 

@@ -1,4 +1,4 @@
-"""One host's open cases, told as one incident."""
+"""All the cases against one host, reported as one incident."""
 
 import hashlib
 from collections import Counter
@@ -16,12 +16,16 @@ from fedids.incidents.wording import sentence
 
 _TOP = 5
 _MOST_PAST = 20
-_STRANGER: set[Kind] = {"new-device", "new-conversation", "sweep", "scan", "internet"}
+_INTRUSION_KINDS: set[Kind] = {"new-device", "new-conversation", "sweep", "scan", "internet"}
 
 
 @dataclass
 class Story:
-    """`kinds` are those of its cases that are still open, and `told` is how grave it was when it was last reported."""
+    """An incident while it is open.
+
+    `kinds` are those of its cases that are still open, and `past` holds those that have closed. `told` is the severity
+    and the kind with which it was last reported.
+    """
 
     id: str
     kinds: list[Kind] = field(default_factory=list)
@@ -78,7 +82,7 @@ def _gravity(cases: list[Case]) -> Gravity:
     """A write is as grave as a control command when it comes from a host that had no business with the device."""
     severity, kind, operation = max(case.gravity for case in cases)
     writes = any(case.kind == "command" and case.worst.operation == "write" for case in cases)
-    return HIGH if writes and any(case.kind in _STRANGER for case in cases) else severity, kind, operation
+    return HIGH if writes and any(case.kind in _INTRUSION_KINDS for case in cases) else severity, kind, operation
 
 
 def _adds_nothing(case: Case, cases: list[Case]) -> bool:

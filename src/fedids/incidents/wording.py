@@ -9,7 +9,7 @@ from fedids.traffic.protocols import function_name
 
 
 class Sentence(NamedTuple):
-    """`what` happened, and `why` that stands out at this site."""
+    """A finding in words: `what` happened, and `why` that stands out at this site."""
 
     what: str
     why: str

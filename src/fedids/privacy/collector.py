@@ -21,7 +21,10 @@ from fedids.privacy.unmasking import masked_sum
 
 @dataclass(frozen=True)
 class Outcome:
-    """A `total`, under Paillier a `sealed` one, or neither, and then no contributors. `left_out` holds fixed codes."""
+    """The result of one sum: a `total` or, under Paillier, a `sealed` one.
+
+    A sum that failed has neither, and no contributors. `left_out` has a fixed code for each site that is not in it.
+    """
 
     total: Arrays | None
     sealed: bytes | None

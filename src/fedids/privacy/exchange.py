@@ -19,7 +19,7 @@ Fits = Callable[[str, Answer], bool]
 
 @dataclass
 class Exchange:
-    """`proofs` holds the proof of each site's latest signed answer."""
+    """The coordinator's messages in one sum. `proofs` holds the proof of each site's latest signed answer."""
 
     call: Call
     roster: Roster

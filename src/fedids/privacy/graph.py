@@ -40,7 +40,7 @@ class Graph:
 
 
 class Participants:
-    """Who started a sum and who has left it since. Those who were told the same story have the same `view`."""
+    """Who started a sum and who has left it since. Two parties have the same `view` only if they agree on both."""
 
     def __init__(
         self, sum_id: bytes, starters: Iterable[str], roster: Roster, compute: Compute = operator.call

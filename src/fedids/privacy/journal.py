@@ -10,7 +10,10 @@ from fedids.errors import validating
 
 
 class Entry(BaseModel, frozen=True):
-    """`task` is a SHA-256 in hex, and `zeros` are the contributors that had nothing to add. Format 1 has neither."""
+    """One step that a site has opened.
+
+    `task` is a SHA-256 in hex, and `zeros` are the contributors that had nothing to add. Format 1 has neither.
+    """
 
     format: Literal[1, 2] = 2
     run: str

@@ -65,7 +65,10 @@ class SiteKeys(_KeyFile):
 
     @cached_property
     def group_key(self) -> bytes:
-        """A key that all sites have and the coordinator lacks, derived from the Paillier key that every kit holds."""
+        """A key that all sites have and the coordinator lacks, derived from the Paillier key that every kit holds.
+
+        A run on one machine may have no Paillier key, and this one is then no secret.
+        """
         return digest("fedids group key", hex(self.paillier.p) if self.paillier else None)
 
 

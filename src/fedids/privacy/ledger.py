@@ -46,6 +46,8 @@ class Entry(BaseModel, frozen=True):
 
 
 class Entries(BaseModel, frozen=True):
+    """The ledger's file."""
+
     format: Literal[1] = 1
     runs: list[Entry]
 

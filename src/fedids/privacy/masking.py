@@ -166,9 +166,11 @@ class MaskedSum:
         return Answer(boxes=released)
 
     def _keep_to_earlier_peers(self) -> None:
-        """A vector can be unmasked without its site, and among other peers a second time it would average their noise.
+        """Refuse to send a noisy vector again, unless over two thirds of the earlier peers are present.
 
-        Over two thirds of the earlier peers include an honest one that confirmed, if that sum had a total.
+        A vector can be unmasked without its site. In a second total with other peers, it would let the coordinator
+        average their noise away. Over two thirds of the earlier peers include an honest one that confirmed, if that sum
+        had a total.
         """
         journal, present = self._member.journal, self._participants.present
         run, step = f"{self._opening.run} masked", self._opening.step

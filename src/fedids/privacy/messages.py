@@ -90,10 +90,12 @@ class Request(RootModel[Annotated[Open | Continuation, Field(discriminator="stag
 
 
 class Answer(Message):
-    """`data` is for the coordinator and `boxes` concern one peer each.
+    """A site's reply to one stage of a sum.
 
-    `minimum` is the fewest sites whose total the site joins. `recorded` names the sites that this step is tied
-    to; the site enforces that by itself, so it is mere advice and is not signed.
+    `data` is for the coordinator and `boxes` concern one peer each.
+
+    `minimum` is the fewest sites whose total the site joins. `recorded` names the sites that this step is tied to; the
+    site enforces that by itself, so it is mere advice and is not signed.
     """
 
     kind: Literal["answer"] = "answer"
@@ -112,6 +114,8 @@ class Abstention(Message):
 
 
 class Refused(Message):
+    """The request broke the protocol or the site's policy."""
+
     kind: Literal["refused"] = "refused"
     code: Refusal = Field(strict=False)
 

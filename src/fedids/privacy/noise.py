@@ -112,9 +112,9 @@ class Budget:
 
 
 def fewest_honest(minimum: int) -> int:
-    """Of a total's fewest sites, those whose noise counts. A site that gives its noise away, or looks, adds none.
+    """How many of a total's `minimum` sites can be trusted to keep their noise secret.
 
-    One may do so, or fewer than a third if that is more, as with the masks.
+    One site may collude with the coordinator, or fewer than a third if that is more, as with the masks.
     """
     return max(1, minimum - max(1, (minimum - 1) // 3))
 

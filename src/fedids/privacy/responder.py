@@ -24,7 +24,7 @@ from fedids.privacy.signatures import TAGGED, statement, tag, to_sign
 Contribute = Callable[[Open], tuple[Layout, Arrays | Abstain] | Abstain]
 """This site's arrays. A code beside a layout may depend on its rows, and is hidden if it can be. One alone is not."""
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 class Responder:
@@ -93,7 +93,7 @@ class Responder:
             if not self._policy.hides_abstention(request.mode):
                 return vector
             if vector in (Abstain.NOT_FINITE, Abstain.OUT_OF_RANGE):
-                logger.warning("Site %s sends zeros in step %d: %s.", self._keys.name, request.step + 1, vector)
+                log.warning("Site %s sends zeros in step %d: %s.", self._keys.name, request.step + 1, vector)
         elif request.mode == "none":
             return Answer(data=vector.tobytes())
         elif request.mode == "paillier" and key:
@@ -126,6 +126,6 @@ class Responder:
             return self._failed(error)
 
     def _failed(self, error: Exception) -> Abstain:
-        logger.error("Site %s could not answer: %s: %s", self._keys.name, type(error).__name__, error)
-        logger.debug("Where it failed:", exc_info=True)
+        log.error("Site %s could not answer: %s: %s", self._keys.name, type(error).__name__, error)
+        log.debug("Where it failed:", exc_info=True)
         return Abstain.FAILED

@@ -68,6 +68,8 @@ class Series:
 
 @dataclass(frozen=True)
 class Chart:
+    """Some lines on one pair of axes."""
+
     x: Axis
     y: Axis
     series: Sequence[Series]

@@ -87,7 +87,10 @@ class _Memory:
 
 
 class Analysis:
-    """Records must come in event order. Neither the cuts between batches nor a restart at one changes anything."""
+    """The detectors and the tracker, with all that they remember of one network.
+
+    Records must come in event order. Neither the cuts between batches nor a restart at one changes anything.
+    """
 
     def __init__(self) -> None:
         self._windows, self._memory = Windows(), _Memory()

@@ -18,7 +18,10 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Vitals:
-    """`counts` are totals since the start. `stale_files` are those that changed and could not be loaded."""
+    """A live sensor's health at one moment.
+
+    `counts` are totals since the start. `stale_files` are those that changed and could not be loaded.
+    """
 
     counts: Counter[str]
     budget: float

@@ -20,7 +20,10 @@ _MANY_ROWS = 50_000
 
 
 class FirstLearning:
-    """Traffic is learned after it was judged, so that what the model reports in it is left out."""
+    """A live sensor's first hours, in which it learns the site's habits.
+
+    Traffic is learned after it was judged, so that what the model reports in it is left out.
+    """
 
     def __init__(self, view: SiteView, hours: float) -> None:
         self._view, self._hours, self._learner = view, hours, Learner()

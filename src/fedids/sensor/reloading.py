@@ -12,7 +12,10 @@ _log = logging.getLogger(__name__)
 
 
 class Reloading(Generic[Loaded]):
-    """A file that is bad at the start is an error. One that goes bad later leaves the last good `value` in use."""
+    """A file's content, which `refresh` loads again if the file has changed.
+
+    A file that is bad at the start is an error. One that goes bad later leaves the last good `value` in use.
+    """
 
     def __init__(self, path: Path, load: Callable[[Path], Loaded]) -> None:
         self._path, self._load = path, load

@@ -35,7 +35,9 @@ _log = logging.getLogger(__name__)
 
 
 class Sensor:
-    """`counts` totals `flows`, `flagged`, `silenced` and `incidents`; `silenced` counts records by a rule's reason.
+    """Judges one network's traffic, and keeps its model, site file and allow rules up to date.
+
+    `counts` totals `flows`, `flagged`, `silenced` and `incidents`; `silenced` counts records by a rule's reason.
 
     Unless `record` is false, incidents and changes are kept in the site file.
     """
@@ -56,7 +58,7 @@ class Sensor:
         self._allow = Reloading(Path(allow), self._load_rules) if allow else None
         self.site = SiteChoice(self.model_path, site, learn_hours)
         self.analysis, self._knowledge = Analysis(), Knowledge(self._model.value)
-        self.recorder, self._records, self._is_live = Recorder(), record, True
+        self.recorder, self._is_recording, self._is_live = Recorder(), record, True
         self._dismissed: frozenset[str] = frozenset()
         self._expired: set[AllowRule] = set()
 
@@ -123,7 +125,9 @@ class Sensor:
             map(is_not, (model, habits, rules, decisions), (known.model, known.habits, known.rules, known.decisions))
         ):
             self._knowledge = Knowledge(model, habits, rules, decisions)
-        report = self.analysis.add(records, self._knowledge, with_evidence=self._records and self.site.may_have_file)
+        report = self.analysis.add(
+            records, self._knowledge, with_evidence=self._is_recording and self.site.may_have_file
+        )
         flagged = int((report.flows["verdict"] == ATTACK).sum())
         self.counts.update(flows=report.flows.height, flagged=flagged, silenced=report.flows["allowed"].count())
         self.silenced.update(dict(report.silenced.value_counts().iter_rows()))
@@ -132,7 +136,7 @@ class Sensor:
     def counted(self, report: Report) -> Report:
         """Count and record a report, and give it with each severity raised by the importance of its devices."""
         self.counts["incidents"] += sum(incident.status == "open" for incident in report.incidents)
-        if self._records and self.site.may_have_file:
+        if self._is_recording and self.site.may_have_file:
             self.recorder.add(report)
             if report.now == inf or (self.recorder.is_due and not self._is_live):
                 self.save(_LONG_WAIT_S)
@@ -143,7 +147,7 @@ class Sensor:
 
     def save(self, wait_s: float = BRIEF_WAIT_S) -> None:
         """Write what waits to be recorded."""
-        if self._records:
+        if self._is_recording:
             self.recorder.save(self.site.view.path if self.site.view else None, self.analysis.tracker, wait_s)
 
     def _load_rules(self, path: Path) -> list[AllowRule]:
@@ -166,7 +170,7 @@ def find_incidents(model: File, *inputs: File, allow: File | None = None, site: 
 
 
 def closed(reports: Iterable[Report]) -> list[Incident]:
-    """Each incident once, in its final state, the earliest first."""
+    """The incidents of these reports, each once and in its final state, the earliest first."""
     final = (incident for report in reports for incident in report.incidents if incident.status == "closed")
     return sorted(final, key=lambda incident: incident.first)
 

@@ -12,7 +12,10 @@ _log = logging.getLogger(__name__)
 
 
 class SiteView:
-    """A file that is bad at the start is an error. One that goes bad later leaves what was last loaded in use."""
+    """A site's habits and its user's decisions, which `refresh` loads again if they have changed.
+
+    A file that is bad at the start is an error. One that goes bad later leaves what was last loaded in use.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path, self.is_stale = path, False

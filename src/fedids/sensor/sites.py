@@ -31,7 +31,7 @@ _MISSES = (
 
 
 class SiteChoice:
-    """The site that the user named, or else the kit's own, or else that of the run's which the traffic plainly is."""
+    """Chooses the site file: the one that the user named, or the kit's own, or the run's that matches the traffic."""
 
     def __init__(self, model: Path, site: File | None, learn_hours: float = LEARN_HOURS) -> None:
         beside = {path.stem: path for path in file.site_files(model.parent)} if model.name == MODEL_FILE else {}

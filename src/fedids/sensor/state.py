@@ -27,9 +27,10 @@ _log = logging.getLogger(__name__)
 
 
 class State(Stored):
-    """The `place` in a followed log, the `analysis` of all the records before it, and what the `output` still owes.
+    """What the state file holds.
 
-    `unrecorded` is what has yet to reach the site file.
+    `place` is where a followed log has been read to, and `analysis` is what was made of the records before it. `output`
+    holds the alerts that have yet to be summarised, and `unrecorded` what has yet to reach the site file.
     """
 
     format: Literal[2] = 2

@@ -48,7 +48,10 @@ class Feed(Protocol):
 
 
 class Watch:
-    """Goes on from the saved `state`, as `feed` must. What `writer` has yet to summarise is saved with the rest."""
+    """Runs a sensor on a live feed.
+
+    It goes on from the saved `state`, as `feed` must. What `writer` has yet to summarise is saved with the rest.
+    """
 
     def __init__(self, sensor: Sensor, feed: Feed, state: StateFile, writer: EveWriter) -> None:
         self._sensor, self._feed, self._state, self._writer = sensor, feed, state, writer
@@ -69,8 +72,8 @@ class Watch:
         """
         health, reported = Health(self._feed.name), time.monotonic()
         with ExitStack() as stack:
-            self._tell(health)
-            stack.callback(self._tell, health, has_stopped=True)
+            self._record_status(health)
+            stack.callback(self._record_status, health, has_stopped=True)
             stack.callback(self._sensor.stop_learning)
             if metrics_port:
                 from fedids.sensor.prometheus import serve_metrics
@@ -83,7 +86,7 @@ class Watch:
                     if time.monotonic() - reported >= REPORT_S:
                         reported = time.monotonic()
                         health.check(self._vitals)
-                        self._tell(health)
+                        self._record_status(health)
             except FedidsError:
                 # A batch was cut short. If it can be read again, the next run does so from the state last saved.
                 if not (self._state.is_kept and self._feed.place()):
@@ -134,7 +137,7 @@ class Watch:
         analysis, unrecorded = self._sensor.analysis.to_bytes(), self._sensor.recorder.to_bytes()
         return State(place=self._feed.place(), analysis=analysis, output=self._writer.to_bytes(), unrecorded=unrecorded)
 
-    def _tell(self, health: Health, *, has_stopped: bool = False) -> None:
+    def _record_status(self, health: Health, *, has_stopped: bool = False) -> None:
         """Say in the site file how the sensor is."""
         sensor, vitals = self._sensor, self._take_vitals()
         until = sensor.site.view.habits.learning_until if sensor.site.view else None

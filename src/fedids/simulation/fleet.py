@@ -32,7 +32,9 @@ def safe_import_path() -> Iterator[None]:
 
 
 class LocalFleet:
-    """Sites stay in the process they were dealt to; the first site is always in this one.
+    """A `Fleet` whose sites run in this process and in its workers.
+
+    Sites stay in the process they were dealt to; the first site is always in this one.
 
     Workers are fresh interpreters, since neither Polars nor CUDA survives a fork. They are this process's own children
     on a private pipe, and end when it does. Each calls `warm_up` at once, so that slow imports do not wait for a round.

@@ -14,6 +14,7 @@ from fedids.site.networks import INTERNET, LOCAL, MULTICAST
 
 CONNECT = "connect"
 _OPERATIONS = (CONNECT, "read", "diagnostic", "other", "write", "control", "program")
+"""Checkpoints go by positions in the public list, so this order never changes."""
 
 
 def public_list(services: Sequence[str]) -> list[str]:

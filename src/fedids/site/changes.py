@@ -1,4 +1,4 @@
-"""A site's changes in the terms of its habits: those that wait may have been learned, and those accepted are known."""
+"""Changes beside habits: dropping those that have been learned, and showing those that were accepted as known."""
 
 import polars as pl
 

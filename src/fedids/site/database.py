@@ -29,7 +29,11 @@ class BusyError(FedidsError):
 
 
 class Revisions(NamedTuple):
-    """Each is a new random text after a write: any at all, one to the habits, and one to what a user has decided."""
+    """Tokens by which a reader tells what has changed.
+
+    Each gets a new random text after a write: `any` after every one, `habits` after one to the habits, and `verdicts`
+    after one to what a user has decided.
+    """
 
     any: str = ""
     habits: str = ""

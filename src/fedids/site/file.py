@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 
 
 def site_files(folder: Path) -> list[Path]:
-    """Those of a kit or a run."""
+    """The site files of a kit or of a run's folder."""
     return [folder / SITE_FILE] if (folder / SITE_FILE).is_file() else sorted((folder / SITES_FOLDER).glob("*.db"))
 
 
@@ -85,9 +85,10 @@ def networks(path: Path) -> tuple[str, ...]:
 
 
 def update(path: Path, change: Callable[[Habits], Habits], *, waits: bool = True) -> Habits:
-    """Make a site file or change its habits. A `change` that fails leaves all as it was.
+    """Make a site file, or change its habits. A `change` that fails leaves all as it was.
 
-    Another who changes the habits `waits` its turn or gets `BusyError`. Incidents and verdicts are written meanwhile.
+    If another process is changing the habits, this one `waits` its turn or else raises `BusyError`. Incidents and
+    verdicts can be written meanwhile.
     """
     with _sole_learner(path, waits=waits):
         habits = change(load(path) if path.exists() else Habits(_name(path)))

@@ -16,15 +16,16 @@ _PROXIED_ADDRESSES = 5
 
 
 class Table(NamedTuple):
-    """Rows with equal `keys` are merged: each other column by its function.
+    """How one table of habits is merged and limited.
 
-    Past `most` rows, those go first that are not `lasting`, so that a flood cannot push out what a site always does.
+    Rows with equal `keys` are merged, and `values` names the function for each other column. Past `most` rows, those
+    that are not `recurring` go first, so that a flood cannot push out what a site always does.
     """
 
     keys: Mapping[str, type[pl.DataType]]
     values: Mapping[str, tuple[type[pl.DataType], str]]
     most: int
-    lasting: pl.Expr = pl.lit(True)
+    recurring: pl.Expr = pl.lit(True)
 
     @property
     def schema(self) -> pl.Schema:
@@ -37,7 +38,10 @@ class Table(NamedTuple):
         values = (getattr(pl.col(name), how)() for name, (_, how) in self.values.items())
         rows = rows.sort("last", maintain_order=True).group_by(*self.keys).agg(*values, pl.max("last"))
         return (
-            rows.with_columns(lasting=self.lasting).sort("lasting", "last", *self.keys).tail(self.most).drop("lasting")
+            rows.with_columns(recurring=self.recurring)
+            .sort("recurring", "last", *self.keys)
+            .tail(self.most)
+            .drop("recurring")
         )
 
 
@@ -74,7 +78,9 @@ TABLES = {
 
 @dataclass(frozen=True)
 class Habits:
-    """`networks` are the local ones, and are added to by learning unless the user has set them.
+    """All that a site has learned.
+
+    `networks` are the local ones, and are added to by learning unless the user has set them.
 
     `baseline` is the site's own novelty baseline, as `detection` packs it. A sensor goes on learning until the
     traffic's time is `learning_until`.
@@ -115,7 +121,7 @@ class Habits:
 
     @cached_property
     def routers(self) -> frozenset[str]:
-        """Those, and MACs that send for addresses which they never claim, as a host with virtual machines may too."""
+        """The gateways, and MACs that send for addresses which they never claim, such as a host of virtual machines."""
         is_forwarding = (pl.len() > 1) & pl.col("is_forwarded").any() & ~pl.col("is_leased").any()
         return self.gateways | self._macs_with(is_forwarding | ((~pl.col("is_leased")).sum() >= _PROXIED_ADDRESSES))
 

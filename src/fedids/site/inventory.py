@@ -14,10 +14,11 @@ from fedids.site.roles import Roles
 
 @dataclass(frozen=True)
 class Device:
-    """`address` is the latest of its `addresses`. `role` is "client", "server", "both", or "none" if it only keeps up.
+    """One device of a site.
 
-    `services` are those that it offers and `uses` those that it is a client of; `peers` are addresses, or "internet".
-    `names` come from the traffic, and `given_name` and `importance` from the user.
+    `address` is the latest of its `addresses`. `role` is "client", "server", "both", or "none" if it only does upkeep,
+    such as DNS. `services` are those that it offers and `uses` those that it is a client of. `peers` are addresses, or
+    "internet". `names` come from the traffic, and `given_name` and `importance` from the user.
     """
 
     address: str
@@ -40,7 +41,7 @@ def devices_of(habits: Habits) -> list[Device]:
     addresses, roles, latest = habits["addresses"], Roles(habits), habits.address_of
     talks = habits["conversations"].filter(pl.col("server") != MULTICAST, pl.col("service") != "icmp")
     own_macs = habits["macs"].filter(~pl.col("mac").is_in(habits.routers) | (pl.col("via") != "frame"))
-    orders = habits["commands"].with_columns(command=pl.col("protocol") + " " + pl.col("operation"))
+    commands = habits["commands"].with_columns(command=pl.col("protocol") + " " + pl.col("operation"))
     lists = {
         "addresses": _by(addresses, "device", "ip"),
         "macs": _by(own_macs.join(addresses, "ip"), "device", "mac"),
@@ -50,7 +51,7 @@ def devices_of(habits: Habits) -> list[Device]:
         "peers": _by(
             pl.concat([talks["client", "server"], talks.select(client="server", server="client")]), "client", "server"
         ),
-        "commands": _by(orders, "client", "command"),
+        "commands": _by(commands, "client", "command"),
     }
     clients, servers, devices = set(roles.clients), set(roles.servers), []
     for device, first, last in addresses.group_by("device").agg(pl.min("first"), pl.max("last")).iter_rows():

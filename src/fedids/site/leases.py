@@ -11,10 +11,12 @@ _MOST_MOVED = 50_000
 
 @dataclass
 class Leases:
-    """What has changed since the habits were learned: the device of an address, and of a MAC that they lack.
+    """The addresses that have moved since the habits were learned.
 
-    A device keeps its habits at a new address that DHCP gave it, or that nobody else had and it took as a DHCP client
-    or for IPv6. An address that DHCP gives to another MAC is another device, which is named after that MAC.
+    `devices` gives the device at each such address, and `macs` the device of each MAC that moved. A device keeps its
+    habits at an address that DHCP gave it. It also keeps them at an unused address that it took by itself, if it is a
+    DHCP client or the address is IPv6. An address that DHCP gives to another MAC is another device, which is named
+    after that MAC.
     """
 
     devices: dict[str, str] = field(default_factory=dict)

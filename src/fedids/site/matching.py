@@ -15,10 +15,11 @@ _MARGIN = 3
 
 
 def matching_site(records: Records, sites: Mapping[str, Habits]) -> str | None:
-    """The site that this traffic plainly is, if any.
+    """The name of the site that this traffic comes from, or None if that is not clear.
 
-    It knows most of the devices that take part, and some of their conversations or MACs. And of all that any of the
-    sites knows, it misses at most half as much as the next best, and clearly less.
+    That site knows at least half of the devices that take part, and some of their conversations or MACs. Of the
+    devices, conversations and MACs that any site knows, it must also miss at most half as many as the next best site,
+    and at least `_MARGIN` fewer.
     """
     known = {name: _known(records, habits) for name, habits in sites.items()}
     signs = set().union(*(own for own, _ in known.values()))

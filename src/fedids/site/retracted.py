@@ -14,12 +14,15 @@ _DAY_S = 86_400
 
 
 def retracted(database: Database) -> pl.DataFrame:
-    """The patterns of such incidents that the site had no habit of at the time."""
+    """The patterns of incidents whose harmless verdict was taken back, where the site had no such habit before."""
     return select(database, PATTERN_COLUMNS, f"patterns WHERE {_ONCE_HARMLESS} AND (is_new OR family = 'device')")
 
 
 def without(habits: Habits, patterns: pl.DataFrame) -> Habits:
-    """Less their devices, conversations, commands, MACs and outside peers. Peaks and the baseline stay."""
+    """The habits without the devices, conversations, commands, MACs and outside peers of these patterns.
+
+    Peaks and the baseline stay.
+    """
     if patterns.is_empty():
         return habits
     destination, is_outside = pl.col("destination"), pl.col("destination").str.contains("/")

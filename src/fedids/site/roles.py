@@ -14,7 +14,10 @@ _STEADY_SHARE, _STEADY_SLOTS = 0.98, 24
 
 @dataclass(frozen=True)
 class Roles:
-    """Upkeep, such as DNS, NTP and announcements, is what every device does, and makes none a client or a server."""
+    """Each device's roles, worked out from a site's habits.
+
+    Upkeep, such as DNS, NTP and announcements, is what every device does, and makes none a client or a server.
+    """
 
     habits: Habits
 

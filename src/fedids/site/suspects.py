@@ -29,9 +29,10 @@ _FAMILY = pl.col("family")
 
 @dataclass(frozen=True, eq=False)
 class Suspects:
-    """A pattern holds for its incident's time and, if the site had no such habit, for any other time too.
+    """A filter that keeps the traffic of incidents out of learning.
 
-    `left_out` counts records by incident, until `tell` reports them.
+    A pattern holds for its incident's time and, if the site had no such habit, for any other time too. `left_out`
+    counts records by incident, until `tell` logs them.
     """
 
     patterns: pl.DataFrame = field(default_factory=_COLUMNS.to_frame().clone)
@@ -40,7 +41,10 @@ class Suspects:
 
     @classmethod
     def load(cls, own: Path | None, others: Iterable[Path] = ()) -> Self:
-        """An incident in one of the `others` holds for its own time only, when the traffic can be no other."""
+        """The suspects of a site's `own` file, and of the `others` in its run.
+
+        An incident in one of the others holds for its own time only, since two sites may use the same addresses.
+        """
         return cls.of_each({"": own}, others)[""]
 
     @classmethod
@@ -121,7 +125,7 @@ class Suspects:
         for records, patterns in tests:
             for top in range(0, records.height if patterns.height else 0, _AT_ONCE):
                 part = records[top : top + _AT_ONCE]
-                found = matches(part, _bearing_on(part, patterns), pl.col("pattern_is_new") | is_during)
+                found = matches(part, _relevant_to(part, patterns), pl.col("pattern_is_new") | is_during)
                 incidents.scatter(found["place"] + top, found["incident"])
         incidents = incidents if exempt is None else incidents.set(exempt, None)
         self.left_out.update(dict(incidents.drop_nulls().value_counts().iter_rows()))
@@ -139,7 +143,7 @@ def _patterns(path: Path, device_margin_s: float) -> pl.DataFrame:
     return pl.concat([patterns, reached])
 
 
-def _bearing_on(records: pl.DataFrame, patterns: pl.DataFrame) -> pl.DataFrame:
+def _relevant_to(records: pl.DataFrame, patterns: pl.DataFrame) -> pl.DataFrame:
     """What happens again and again makes many incidents, of which few need be compared with these records."""
     is_near = (pl.col("first") <= records["last"].max()) & (pl.col("last") >= records["first"].min())
     return patterns.filter(is_near | pl.col("is_new") & pl.struct(*FIELDS, "is_new").is_first_distinct())

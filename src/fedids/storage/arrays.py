@@ -19,7 +19,10 @@ Array = NDArray[Any]
 
 
 class Stored(Protocol):
-    """Rows are read by a slice without a step, or by their positions, and must not be changed. An array is one too."""
+    """An array that may lie on disk. A NumPy array is one too.
+
+    Rows are read by a slice without a step, or by their positions, and must not be changed.
+    """
 
     @property
     def shape(self) -> tuple[int, ...]: ...

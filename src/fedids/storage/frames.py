@@ -41,7 +41,10 @@ class _Batch:
 
 @dataclass(frozen=True)
 class Frames:
-    """There is at least one frame, which may be empty. Changes are applied anew each time that a frame is read."""
+    """A table in batches.
+
+    There is at least one frame, which may be empty. Changes are applied anew each time that a frame is read.
+    """
 
     _batches: Sequence[_Batch]
 

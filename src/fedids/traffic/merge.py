@@ -14,7 +14,10 @@ _TIME = pl.nth(0)
 
 @dataclass(eq=False)
 class Source:
-    """`batches` are roughly in order, and are not asked for before the others have come to the time `reached`."""
+    """One stream to merge.
+
+    Its `batches` are roughly in order. The next is read only when the other streams have come to the time `reached`.
+    """
 
     reached: float
     batches: Iterator[Records]

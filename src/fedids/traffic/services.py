@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 
 class Service(NamedTuple):
-    """`since` is the first version of the flow features that tells these ports apart; earlier ones never change.
+    """A named service and its ports.
+
+    `since` is the first version of the flow features that tells these ports apart; earlier ones never change.
 
     A port that is not `listening` is used by clients or by both ends, and does not show which end is the server.
     """

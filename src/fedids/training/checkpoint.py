@@ -23,7 +23,10 @@ from fedids.training.plan import Plan
 
 @dataclass(frozen=True)
 class History:
-    """`inputs` is a hash of whatever else the run depends on; `items` are the contracts that sites chose."""
+    """A run's plan and the record of each step so far.
+
+    `inputs` is a hash of whatever else the run depends on; `items` are the contracts that sites chose.
+    """
 
     plan: Plan
     inputs: str = ""

@@ -60,7 +60,7 @@ def _exact_steps(setup: Setup) -> list[Step]:
 
 
 class RunLoop:
-    """The arguments after `setup` are as for a coordinator."""
+    """Takes a run's steps as its coordinator. The arguments after `setup` are as for a coordinator."""
 
     def __init__(
         self,
@@ -98,7 +98,11 @@ class RunLoop:
         return self._coordinator.finish(self._snapshot(checkpoint), sites)
 
     def _is_needed(self, step: Step, checkpoint: Checkpoint) -> bool:
-        """A blind coordinator learns of no labels from the schema, or when every site has sat out a round."""
+        """Whether to put a step to the sites. Rounds are skipped where there are no labels.
+
+        A Paillier coordinator cannot see the count of labels. It knows that there are none if the schema has no label,
+        or once every site has had nothing to add to a round.
+        """
         if not self._setup.plan.blind:
             return step.is_needed(checkpoint.state)
         if not isinstance(step, Round):

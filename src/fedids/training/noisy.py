@@ -17,16 +17,21 @@ Form = tuple[tuple[int, ...] | None, type[np.generic]]
 
 
 def noisy_steps(setup: Setup) -> list[Step]:
-    """Every site answers every one. Trimming, learning curves and behaviours are not worth their share, or no sums."""
+    """The steps of a run under differential privacy, each of which every site answers.
+
+    Trimming, learning curves and behaviours are left out, since they are not worth their share of the budget, or are
+    not sums over rows.
+    """
     rounds = setup.family.rounds(None) if setup.can_classify else []
     novelty = [CentreStep(setup), NoisyBaselineStep(setup), NoisyCalibrateStep(setup)] if setup.recipe.novelty else []
     return [NoisyProfileStep(setup), *rounds, *novelty, NoisyScoreStep(setup)]
 
 
 def check_state(setup: Setup, state: State) -> None:
-    """Fails, whatever the rows, for a state under which a row could affect another row's numbers, or make a step fail.
+    """Refuse a state under which one row could affect another row's numbers, or make a step fail.
 
-    NumPy would line up an array of another shape with the rows, and a split on a feature past the last reads the next.
+    The check does not look at the rows. NumPy would line up an array of the wrong shape with the rows, and a split on a
+    feature past the last would read the next row.
     """
     forms = _forms(setup, state)
     for name, array in state.arrays.items():

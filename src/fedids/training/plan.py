@@ -24,7 +24,7 @@ from fedids.training.recipe import Recipe
 
 @dataclass(frozen=True)
 class Plan:
-    """Public, and sent with every request."""
+    """A run's id, recipe, schema and menu of contracts. It is public, and is sent with every request."""
 
     run: str
     recipe: Recipe
@@ -68,7 +68,10 @@ class Setup:
             self._check_noise()
 
     def _check_noise(self) -> None:
-        """Flows may always have labels, which then only keep attacks out of the baseline."""
+        """Refuse what differential privacy cannot cover.
+
+        Labels on flows are fine: they keep attacks out of the baseline.
+        """
         if self.plan.menu:
             raise FedidsError("A contract shows how many rows a site has, without noise. Leave --contracts out.")
         if self.coordinator_data:

@@ -17,6 +17,8 @@ MOST_PENDING = 10_000
 
 @dataclass(frozen=True)
 class Change:
+    """Something new that looks harmless, with the time at which it was `accepted`, if it was."""
+
     key: str
     finding: Finding
     accepted: datetime | None

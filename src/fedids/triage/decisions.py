@@ -18,10 +18,11 @@ CONFIRMED = "patterns WHERE incident IN (SELECT id FROM incidents WHERE verdict 
 
 @dataclass(frozen=True, eq=False)
 class Decisions:
-    """The patterns of `harmless` incidents, the keys of `accepted` changes, and the `importances` of addresses.
+    """A user's verdicts, accepted changes and important devices.
 
-    An incident is `dismissed` while its verdict is harmless. The `contested` patterns are those of confirmed attacks
-    that a harmless one covers too, and they are never silenced.
+    `harmless` holds the patterns of harmless incidents, and `dismissed` their ids. `contested` holds the patterns of
+    confirmed attacks that a harmless one covers too, which are never silenced. `accepted` has the keys of changes, and
+    `importances` the levels by which each address raises severity.
     """
 
     harmless: pl.DataFrame = field(default_factory=OWNED_PATTERNS.to_frame().clone)

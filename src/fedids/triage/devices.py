@@ -28,6 +28,8 @@ _ADDRESSES = """
 
 @dataclass(frozen=True)
 class Note:
+    """What a user has said of one device."""
+
     name: str = ""
     importance: Importance = "normal"
 
@@ -89,6 +91,7 @@ def hosts_of(incident: Incident) -> set[str]:
 
 
 def raised(incident: Incident, levels: Mapping[str, int]) -> Incident:
+    """The incident with its severity raised by the importance of its devices, given in `levels` by address."""
     most = max(levels.get(host, 0) for host in hosts_of(incident))
     severity = SEVERITIES[min(HIGH, SEVERITIES.index(incident.severity) + most)]
     return replace(incident, severity=severity) if most else incident

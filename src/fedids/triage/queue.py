@@ -64,7 +64,9 @@ class Entry:
 
 @dataclass(frozen=True)
 class Filter:
-    """`hosts` are addresses, of which one must be the incident's host or among its chief peers.
+    """Which incidents to list.
+
+    `hosts` are addresses, of which one must be the incident's host or among its chief peers.
 
     `text` is looked for in an incident's id, title, addresses, ports, notes and the names of its devices.
     """
@@ -119,7 +121,7 @@ def entry(path: Path, incident: str) -> Entry:
 
 
 def history(path: Path, incident: str) -> list[Review]:
-    """Every verdict that an incident has had, the first first."""
+    """Every verdict that an incident has had, the earliest first."""
     with reading(path) as database:
         return _reviews(database, find(database, incident))
 

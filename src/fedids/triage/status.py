@@ -15,7 +15,9 @@ _MOST_SENSORS = 20
 
 @dataclass(frozen=True)
 class SensorStatus:
-    """A sensor writes this every minute, so one whose `time` is older has died, unless it says that it `has_stopped`.
+    """A live sensor's report on itself.
+
+    A sensor writes this every minute, so one whose `time` is older has died, unless it says that it `has_stopped`.
 
     `counts` are totals since it started, and `minutes` the same for each of its last 60 minutes, the latest last.
     `learning_until` is by the traffic's clock.

@@ -14,7 +14,9 @@ _COMMAND = "protocol", "function", "operation"
 
 @dataclass(frozen=True)
 class Usual:
-    """`device` is None if it was never learned.
+    """One device's habits.
+
+    `device` is None if it was never learned.
 
     Each of `talks` stands for the peers with which it has one service and the same commands. Work comes before upkeep.
     """

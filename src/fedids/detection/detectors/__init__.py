@@ -24,7 +24,7 @@ MODEL_DETECTORS = (scan.find, anomaly.find, flood.find)
 
 @dataclass
 class SiteDetectors:
-    """Those that compare traffic with a site's habits, and all that they remember from batch to batch."""
+    """The detectors that compare traffic with a site's habits, and all that they remember from batch to batch."""
 
     spoofing: Spoofing = field(default_factory=Spoofing)
     sweeps: Sweeps = field(default_factory=Sweeps)

@@ -50,7 +50,9 @@ def period_of(times: list[float], rhythm: Rhythm = _QUICK) -> float | None:
 
 @dataclass
 class Beacons:
-    """`calls` has a device's first and latest calls to a new peer, and `usual` when it last used a learned one.
+    """Finds beacons, and remembers calls from batch to batch.
+
+    `calls` has a device's first and latest calls to a new peer, and `usual` when it last used a learned one.
 
     `renamed` has since when DNS gives a new peer for a name that the site has learned: an old service that has moved.
     """

@@ -15,8 +15,10 @@ _IS_ON_LINK = pl.col("via") != "frame"
 
 @dataclass
 class Spoofing:
-    """Since the habits were learned: the `holders` of addresses with when each was last heard, the addresses that DHCP
-    has `leased`, and the address that each MAC has as its `own`.
+    """Finds forged addresses, and remembers who has claimed what since the habits were learned.
+
+    `holders` gives each address's MAC and when that was last heard. `leased` gives the MAC to which DHCP gave an
+    address, and `own` gives each MAC's own address.
     """
 
     holders: dict[str, tuple[str, float]] = field(default_factory=dict)

@@ -38,10 +38,12 @@ class Stored(BaseModel):
 
 
 class Bookmark(Stored):
-    """One file is read up to `offset`, where a line is `unfinished`. It is known by its `head` and its last bytes.
+    """How far a log has been read.
 
-    Files that were last written before `modified_ns` are done. So are those in `done`, which says when each was
-    finished, and every copy that is made of them later. `header` and `opened_tunnels` are what the parser knows.
+    The current file is read up to `offset`, which may be inside an `unfinished` line. It is recognised by its `head`
+    and by a hash of its last bytes. Files that were last written before `modified_ns` have been read. So have those in
+    `done`, which says when each was finished, and any later copy of them. `header` and `opened_tunnels` are what the
+    parser knows.
     """
 
     offset: NonNegativeInt = 0

@@ -32,13 +32,13 @@ IDLE_S = 5.0
 MAIN = "conn"
 
 _TICK_S = 0.25
-_MOST_WILD = 20
+_MOST_FUTURE = 20
 """More records from the future than this, one after the other, mean that the logger's clock is ahead."""
 _log = logging.getLogger(__name__)
 
 
 class Place(Stored):
-    """A bookmark for each kind of log, and the records before them that are still `held`, as Parquet by table."""
+    """Where a follower stands: a bookmark for each kind of log, and the records still `held`, as Parquet by table."""
 
     bookmarks: dict[str, Bookmark]
     held: dict[str, bytes] = Field(default_factory=dict)
@@ -56,7 +56,7 @@ class Follower:
         marks = place.bookmarks if place else {MAIN: _start_of(log)}
         self._tails = {kind: Tail(path, marks.get(kind) or Bookmark.at_start(path)) for kind, path in logs.items()}
         self._reached = dict.fromkeys(self._tails.values(), -inf)
-        self._wild: Counter[Tail] = Counter()
+        self._future: Counter[Tail] = Counter()
         self._order = EventOrder()
         self._order.waiting = _unpacked(place.held if place else {})
         self._heard, self._records = time.monotonic(), 0
@@ -108,11 +108,11 @@ class Follower:
         sound = records.map(
             lambda table: table.filter(pl.col("start" if "start" in table else "time") <= wall + LEAP_S)
         )
-        wild = records.height - sound.height
-        self._wild[tail] = wild + (0 if sound.height else self._wild[tail])
-        if self._wild[tail] > _MOST_WILD or (not sound.height and self._reached[tail] == -inf):
+        future = records.height - sound.height
+        self._future[tail] = future + (0 if sound.height else self._future[tail])
+        if self._future[tail] > _MOST_FUTURE or (not sound.height and self._reached[tail] == -inf):
             return records
-        tail.parser.skipped += Counter({"with a time in the future": wild})
+        tail.parser.skipped += Counter({"with a time in the future": future})
         return sound
 
     def _poll(self, is_last: bool) -> Records:
@@ -136,7 +136,7 @@ class Follower:
 
 
 def _latest(records: Records, wall: float) -> float:
-    """A time that the logger's clock has passed, as nothing is logged before it has happened. Wild times aside."""
+    """A time that the logger's clock has passed, as nothing is logged before it happens. Future times are ignored."""
     ends = pl.concat(table["start"] + table["duration_s"] if "start" in table else table["time"] for table in records)
     return float(ends.filter(ends <= wall + LEAP_S).to_numpy().max(initial=-inf))
 

@@ -28,7 +28,10 @@ _OPENED = re.compile(r"(\d\d-\d\d-\d\d)\D(\d\d)\D(\d\d)\D(\d\d)")
 
 @dataclass(frozen=True)
 class LogFile:
-    """`head` is the first bytes after any NULs, which end at `start`. It is None if they cannot be read, or not yet."""
+    """A log or a rotated copy of it.
+
+    `head` is the first bytes after any NULs, which end at `start`. It is None if they cannot be read, or not yet.
+    """
 
     path: Path
     status: os.stat_result

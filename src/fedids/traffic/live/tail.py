@@ -22,7 +22,10 @@ _log = logging.getLogger(__name__)
 
 
 class Tail:
-    """Moves `mark` on as it reads. `is_at_end` says whether the last poll left nothing to read. There may be no log."""
+    """Reads one log, which need not exist yet, and moves `mark` on.
+
+    Moves `mark` on as it reads. `is_at_end` says whether the last poll left nothing to read. There may be no log.
+    """
 
     def __init__(self, log: Path, mark: Bookmark) -> None:
         self.mark, self.is_at_end = mark, False

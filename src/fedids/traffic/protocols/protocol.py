@@ -70,7 +70,9 @@ class Requests(NamedTuple):
 
 @dataclass(frozen=True)
 class Protocol:
-    """`lengths` takes (n, `header_bytes`) and gives the length of the message that each row begins, or 0 for none.
+    """How one industrial protocol is read.
+
+    `lengths` takes (n, `header_bytes`) and gives the length of the message that each row begins, or 0 for none.
 
     `requests` sees at most the first `needed_bytes` of each message. What the `ports` send is read only if
     `either_end_asks`. A server sends the `pulled` functions to fetch what its client offered, so they are the client's.

@@ -115,7 +115,7 @@ def icmp_ports(protocol: pl.Expr, icmp_type: pl.Expr, code: pl.Expr) -> dict[str
 
 
 def ip_bytes(frame_bytes: pl.Expr, packets: pl.Expr, vlans: pl.Expr | int = 0) -> pl.Expr:
-    """Without the Ethernet headers, which Suricata and Argus count too."""
+    """Without the Ethernet headers, which Suricata and Argus count too. The padding of short frames remains."""
     framing = packets * (_ETHERNET_BYTES + _VLAN_BYTES * vlans)
     return pl.when(frame_bytes >= framing).then(frame_bytes - framing).otherwise(frame_bytes)
 

@@ -1,4 +1,8 @@
-"""Tunnels that Zeek or Suricata has opened. What was inside is in the log as flows, so the tunnel itself is none."""
+"""Tunnels that Zeek or Suricata has opened. What was inside is in the log as flows, so the tunnel itself is none.
+
+EVE's flow events do not say that they came out of a tunnel. So in GRE without an inner Ethernet header, each packet
+counts 14 bytes too few.
+"""
 
 import polars as pl
 

@@ -25,7 +25,10 @@ class Common:
 
 @dataclass
 class BehavioursStep(Step):
-    """What one site alone does is dropped at once, so it reaches no checkpoint, task or model."""
+    """Counts the sites that have each behaviour.
+
+    What one site alone does is dropped at once, so it reaches no checkpoint, task or model.
+    """
 
     schema: Schema
     name = "behaviours"

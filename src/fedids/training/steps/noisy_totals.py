@@ -57,6 +57,8 @@ class NoisyProfileStep(ProfileStep):
 
 @dataclass
 class NoisyScoreStep(ScoreStep):
+    """The same confusion matrices as in `ScoreStep`, with noise."""
+
     def layout(self) -> Layout:
         shape = len(self.setup.schema.classes) + 1, len(self.setup.schema.classes)
         return noisy_layout(

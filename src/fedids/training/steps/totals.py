@@ -18,6 +18,8 @@ from fedids.training.state import Confusions, detector_of, rule_of
 
 @dataclass
 class ProfileStep(Step):
+    """Counts the fleet's rows and classes, fits the encoder, and starts the classifier."""
+
     setup: Setup
     name = "profile"
 
@@ -52,6 +54,8 @@ class ProfileStep(Step):
 
 @dataclass
 class ScoreStep(Step):
+    """Totals the confusion matrices of the sites' validation and test rows."""
+
     setup: Setup
     name = "score"
 
