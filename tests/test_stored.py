@@ -157,6 +157,7 @@ def test_the_incidents_and_verdicts_of_a_site_file_of_format_1_still_hold(tmp_pa
     site = Site.make(tmp_path)
     shutil.copy(STORED / "site-1-verdicts.db", site.path)
     rogue, write, forgery = fedids.list_incidents(site.path)
+    assert [entry.incident.kinds for entry in (write, forgery)] == [("command",), ("spoofing",)]
     assert [own.verdict for own in (rogue, write, forgery)] == ["attack", "harmless", "unreviewed"]
     assert (rogue.review.note, write.incident.severity, forgery.incident.kind) == ("A laptop", "high", "spoofing")
     assert [attack.flows["label"].to_list() for attack in verdicts.confirmed_attacks(site.path)] == [["rogue"] * 2]

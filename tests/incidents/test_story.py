@@ -31,6 +31,8 @@ def test_a_new_host_that_sweeps_then_reads_then_writes_is_one_incident_that_grow
         ("closed", "command", "high"),
     ]
     assert told[1].reported.timestamp() == T0 + DAY + 3000
+    assert told[-1].kinds[0] == "command"
+    assert set(told[-1].kinds) >= {event.kind for event in told[-1].timeline}
     story = [(event.kind, event.records) for event in told[-1].timeline]
     assert sorted(story[1:3]) == [("command", 2), ("new-device", 52)]
     assert (story[0], story[3:]) == (("sweep", 6), [("command", 50)])

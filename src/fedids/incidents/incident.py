@@ -50,7 +50,8 @@ class Incident:
     """What one `host` did or, in a flood, suffered. `kind`, `title` and `technique` are those of its gravest finding.
 
     So are `reasons` and `example`. `peers` are the hosts at the other end, and `ports` are destination ports such as
-    "22/tcp". Times are the traffic's own, in UTC.
+    "22/tcp". Times are the traffic's own, in UTC. `kinds` are those of all its findings, the gravest first, even
+    where the timeline leaves one out.
     """
 
     id: str
@@ -76,3 +77,9 @@ class Incident:
     timeline: tuple[Event, ...]
     technique: str | None
     site: str | None
+    kinds: tuple[Kind, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.kinds:  # It was stored before incidents had this field.
+            kinds = dict.fromkeys((self.kind, *(event.kind for event in self.timeline)))
+            object.__setattr__(self, "kinds", tuple(kinds))

@@ -55,6 +55,7 @@ class Story:
             id=self.id,
             status=status,
             kind=gravest.kind,
+            kinds=tuple(dict.fromkeys(case.kind for case in cases)),
             host=gravest.host,
             title=max(_events(gravest), key=lambda event: event.time == _moment(worst.start)).text,
             severity=SEVERITIES[self.told[0]],

@@ -19,7 +19,7 @@ def spans_of_incidents(incidents: Iterable[Incident]) -> pl.DataFrame:
     rows = [
         (incident.id, incident.host, kind, incident.first.timestamp(), incident.last.timestamp())
         for incident in incidents
-        for kind in _kinds(incident)
+        for kind in {own for kind in incident.kinds for own in _found_as(kind)}
     ]
     return pl.DataFrame(rows, _SPAN, orient="row")
 
@@ -72,11 +72,3 @@ def _pairs(rows: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
 def _found_as(kind: Kind) -> tuple[Kind, ...]:
     """The first flows of a scan are found as anomalies."""
     return (kind, "anomaly") if kind == "scan" else (kind,)
-
-
-def _kinds(incident: Incident) -> set[Kind]:
-    """A timeline leaves out flows that were merely unusual, and a sweep that a scan covers."""
-    kinds = {event.kind for event in incident.timeline}
-    if "scan" in kinds:
-        kinds.add("sweep")
-    return kinds | {"anomaly"} if incident.classes and incident.kind != "flood" else kinds

@@ -17,8 +17,6 @@ from plant import (
     outcome,
 )
 
-from fedids.triage.attribution import spans_of_incidents
-
 
 def sweep(hosts, every_s, source=PC, port=8080, shape=UNANSWERED):
     return [flows(100 + every_s * host, source, f"10.0.0.{100 + host}", port, **shape) for host in range(hosts)]
@@ -56,4 +54,4 @@ def test_a_sweep_that_is_also_a_scan_is_told_once():
     told = [event.kind for event in closed.timeline]
     assert "scan" in told
     assert "sweep" not in told
-    assert "sweep" in spans_of_incidents([closed])["kind"]  # its findings are still the incident's evidence
+    assert "sweep" in closed.kinds  # so its findings are still the incident's evidence
