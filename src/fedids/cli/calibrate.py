@@ -6,8 +6,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from fedids.cli import options
-from fedids.cli.terminal import stdout
-from fedids.text import printable
+from fedids.cli.terminal import say
 
 
 def calibrate(
@@ -37,4 +36,4 @@ def calibrate(
         *inputs, exclude=exclude, flagged=flagged, false_alarms=false_alarms, site=site, scratch=file.parent
     )
     calibrated.save(file, overwrite=overwrite)
-    stdout.print(printable(f"The calibrated model is in {file}."))
+    say(f"The calibrated model is in {file}.")

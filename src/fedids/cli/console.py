@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fedids.cli.terminal import stdout
+from fedids.cli.terminal import say, stdout
 from fedids.errors import needs_extra
-from fedids.text import printable, some
+from fedids.text import some
 
 
 def console(
@@ -23,7 +23,7 @@ def console(
 
     server = Console(sites, port, proxy)
     names = some((site.name for site in server.sites.values()), 8)
-    stdout.print(printable(f"The console for {names} is running. Keep this link to yourself, since it signs you in:"))
+    say(f"The console for {names} is running. Keep this link to yourself, since it signs you in:")
     for link in server.links:
         stdout.print(f"  {link}", style="bold")
     stdout.print("Ctrl-C stops it.")

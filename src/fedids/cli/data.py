@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from fedids.cli.terminal import progress_bar, stdout
+from fedids.cli.terminal import progress_bar, say, stdout
 from fedids.text import printable
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="List and download the known data sets.")
@@ -35,4 +35,4 @@ def fetch(names: Annotated[list[str], typer.Argument(metavar="NAME...", help="As
         with progress_bar() as progress:
             paths = locate(known, progress)
         for path in filter(None, paths):
-            stdout.print(printable(str(path)))
+            say(str(path))

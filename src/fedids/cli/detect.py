@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Option
 
 from fedids.cli import options
-from fedids.cli.terminal import print_table, stderr, stdout
+from fedids.cli.terminal import print_table, say, stderr, stdout
 from fedids.errors import FedidsError
 from fedids.text import counted, percent, printable, to_csv
 
@@ -212,6 +212,6 @@ def print_incidents(sensor: "Sensor", reports: "Iterable[Report]", *, as_they_ha
     flows, flagged, count = (sensor.counts[name] for name in ("flows", "flagged", "incidents"))
     if count and sensor.recorder.path:
         site = shlex.quote(str(sensor.recorder.path))
-        stdout.print(printable(f"To give a verdict: fedids mark {site} ID attack|harmless"))
+        say(f"To give a verdict: fedids mark {site} ID attack|harmless")
     share = f" ({percent(flagged / flows)})" if flows else ""
     stdout.print(f"{counted(count, 'incident')}. {flagged:,} of {flows:,} flows are flagged{share}.")

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from fedids import api
 from fedids.cli import options
-from fedids.cli.terminal import stdout
+from fedids.cli.terminal import say, stdout
 from fedids.text import printable, some
 
 Site = Annotated[Path, Argument(metavar="SITE", help="A site file, a kit, or a run's folder with one site.")]
@@ -30,12 +30,10 @@ def learn(
     """Make a site file from a site's normal traffic, or add to one. Nothing is sent anywhere."""
     habits = api.learn(site, *inputs or [], exclude=exclude, local=local or ())
     talks, commands = (habits[table].height for table in ("conversations", "commands"))
-    stdout.print(
-        printable(
-            f"Site {habits.name} knows {len(habits.devices):,} devices, {talks:,} conversations and {commands:,} "
-            f"commands, from {habits.hours:,.1f} hours of traffic. "
-            f"Its local networks are {some(habits.networks, _SHOWN)}."
-        )
+    say(
+        f"Site {habits.name} knows {len(habits.devices):,} devices, {talks:,} conversations and {commands:,} "
+        f"commands, from {habits.hours:,.1f} hours of traffic. "
+        f"Its local networks are {some(habits.networks, _SHOWN)}."
     )
 
 
@@ -60,5 +58,5 @@ def devices(site: Site, as_json: options.AsJson = False) -> None:
         }
         for name, values in lines.items():
             if values:
-                stdout.print(printable(f"  {name:<7} {some(values, _SHOWN)}"))
+                say(f"  {name:<7} {some(values, _SHOWN)}")
     stdout.print(f"{len(found):,} devices.")
