@@ -232,6 +232,16 @@ def test_a_quiet_pipe_gives_up_its_rows():
         assert next(batches).rows() == [(9, 1, "tcp", 0, "benign")]
 
 
+@pytest.mark.parametrize("first", ["bytes", "1st"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_rows_that_begin_with_digits_are_checked_like_any_others(first, end, blocks):
+    header, rows = f"{first},rate\n", "1,2\n" * 50
+    text = header + rows + header + rows + f"3,4{end}" + rows
+    assert read(text).rows() == [(1, 2)] * 100 + [(3, 4)] + [(1, 2)] * 50
+    with pytest.raises(FedidsError, match="line 154 does not fit"):
+        read(text + f"5{end}6,7,8\n" + rows)
+
+
 def test_real_headers_and_infinities(real_data: Path):
     path = real_data / "tables/cicids2017-head.csv.gz"
     table = read_table(path)

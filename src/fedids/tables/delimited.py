@@ -8,6 +8,7 @@ import select
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain, islice
 
+import numpy as np
 import polars as pl
 
 from fedids.errors import FedidsError
@@ -131,23 +132,29 @@ def _types(text: pl.DataFrame, may_be_number: Callable[[str], bool]) -> Types:
 def _plain_blocks(blocks: Iterable[bytes], header: Header, source: str) -> Iterator[bytes]:
     """Each block as whole rows of data with strict quoting. Only the lines in doubt are looked at one by one."""
     line, width = header.lines + 1, len(header.names)
-    letters = bytes(set(range(256)) - set(f'{header.separator}"\n'.encode()))
-    for block in blocks:
-        lines = split_lines(block)
-        if lines.str.contains("\r", literal=True).any():  # Line ends of several kinds.
+    digits_mean_data = not any(cell[:1].isdigit() for cell in header.cells)
+    for block in filter(None, blocks):
+        if b"\r" in block and re.search(rb"\r(?!\n)", block):  # Line ends of several kinds.
             block = re.sub(rb"\r\n?", b"\n", block)
-            lines = split_lines(block)
-        if too_long := (lines.str.len_bytes() > MAX_LINE_BYTES).arg_true().to_list():
+        octets = np.frombuffer(block, np.uint8)
+        ends = np.flatnonzero(octets == ord("\n"))
+        starts = np.append(0, ends[:-1] + 1)
+        if too_long := np.flatnonzero(ends - starts > MAX_LINE_BYTES).tolist():
             raise FedidsError(
                 f"{source}, line {line + too_long[0]:,} is longer than the limit of {MAX_LINE_BYTES:,} bytes. "
                 "Check that this is a table, or drop its longest column."
             )
-        in_doubt = _may_hold_no_data(lines, header)
-        # Without quotes the separators alone show that every row is whole, which is much quicker.
-        if block.translate(None, letters) != (header.separator * (width - 1) + "\n").encode() * len(lines):
-            in_doubt |= ~lines.str.contains(row_pattern(header.separator, width))
-        yield _mended(lines, in_doubt, header, line, source) if in_doubt.any() else block
-        line += len(lines)
+        # Most blocks show by their separators and first bytes that they are plain, which is much quicker than by lines.
+        separators = np.add.reduceat(octets == ord(header.separator), starts, dtype=np.int32)
+        are_whole = b'"' not in block and (separators == width - 1).all()
+        if not (are_whole and digits_mean_data and octets[starts].tobytes().isdigit()):
+            lines = split_lines(block)
+            in_doubt = _may_hold_no_data(lines, header)
+            if not are_whole:
+                in_doubt |= ~lines.str.contains(row_pattern(header.separator, width))
+            block = _mended(lines, in_doubt, header, line, source) if in_doubt.any() else block
+        yield block
+        line += len(ends)
 
 
 def _mended(lines: pl.Series, in_doubt: pl.Series, header: Header, line: int, source: str) -> bytes:
