@@ -15,79 +15,84 @@ _MOST = 3
 _WORTH_NAMING = 0.1
 """A later reason counts at least this share of the first."""
 _DIGITS, _LONGEST_TEXT = 6, 60
+_BLOCK_ROWS = 2048
+_MISSING = "missing"
 _NO_REASON = "no column differs from its usual value"
 
 
 def give_reasons(rule: Rule, frame: pl.DataFrame, features: Matrix, verdicts: Verdicts) -> tuple[pl.Series, pl.Series]:
     """Texts such as "src_ports_1m 498 (usual 1.4); state refused (usual open)", and their first columns."""
-    reasons = pl.repeat(None, frame.height, dtype=pl.String, eager=True)
     flagged = np.flatnonzero(verdicts.attack)
     if not len(flagged):
-        return reasons, reasons
-    encoder, schema = rule.encoder, rule.encoder.schema
+        nothing = pl.Series(dtype=pl.String).clear(frame.height)
+        return nothing, nothing
+    schema = rule.encoder.schema
     # Without a baseline, all that is known is the mean of every training row.
-    usual = rule.baseline.usual if rule.baseline else np.zeros_like(encoder.center)
-    shares = rule.baseline.shares(features[flagged]) if rule.baseline else np.abs(features[flagged])
-    columns = [column.name for column in (*schema.numbers, *schema.categories)]
-    names = feature_names(schema, encoder.settings)
-    for place in range(len(schema.numbers), len(columns)):  # a category's features count together
-        start = names.index(columns[place])
-        shares[:, place] = shares[:, start : start + names.count(columns[place])].sum(axis=1)
-    shares = np.ascontiguousarray(shares[:, : len(columns)])
+    usuals = _usual_texts(rule.encoder, rule.baseline.usual if rule.baseline else np.zeros_like(rule.encoder.center))
+    is_usual = _read_as(frame, schema, usuals)
+    blocks = np.split(flagged, range(_BLOCK_ROWS, len(flagged), _BLOCK_ROWS))
+    chosen = np.hstack([_choose(_shares(rule, features[rows]), is_usual[rows]) for rows in blocks])
+
+    # A last entry stands for no column.
+    names = pl.Series([*(column.name for column in (*schema.numbers, *schema.categories)), None], dtype=pl.String)
+    endings = pl.Series([*(f" (usual {usual})" for usual in usuals), None], dtype=pl.String)
+    values, parts = _texts(frame, schema, np.tile(flagged, _MOST), chosen.ravel()), []
+    for rank, places in enumerate(chosen):
+        beginnings = "; " + names + " " if rank else (names + " ").fill_null(_NO_REASON)
+        parts += [beginnings.gather(places), values.slice(rank * len(flagged), len(flagged)), endings.gather(places)]
+    texts = pl.select(pl.concat_str(parts, ignore_nulls=True)).to_series()
+    positions = pl.Series(verdicts.attack.cumsum() - 1).set(pl.Series(~verdicts.attack), None)
+    return texts.gather(positions), names.gather(chosen[0]).gather(positions)
+
+
+def _shares(rule: Rule, features: Matrix) -> Matrix:
+    """How much each column counts [rows, columns]. A category's features count together."""
+    schema, names = rule.encoder.schema, feature_names(rule.encoder.schema, rule.encoder.settings)
+    shares = rule.baseline.shares(features) if rule.baseline else np.abs(features)
+    numbers = len(schema.numbers)
+    starts = [names.index(column.name) - numbers for column in schema.categories]
+    return np.hstack([shares[:, :numbers], np.add.reduceat(shares[:, numbers:], np.array(starts, np.intp), axis=1)])
+
+
+def _choose(shares: Matrix, is_usual: NDArray[np.bool_]) -> Positions:
+    """Each row's columns to name [reasons, rows], the first counting most; one past the last where there is none."""
     # A usual value can count, where the row's other values lead one to expect another. It is those that are named.
-    cells, usuals = _Cells(frame, flagged, schema), _usual_texts(encoder, usual)
-    shares[cells.equal(usuals)] = -np.inf
-
-    rows, chosen, is_named = np.arange(len(flagged)), [], []
-    first = shares.max(axis=1)
-    for rank in range(min(_MOST, len(columns))):
+    np.putmask(shares, is_usual, -np.inf)
+    rows, chosen, largest = np.arange(len(shares)), [], []
+    for _ in range(_MOST):
         chosen.append(shares.argmax(axis=1))
-        share = shares[rows, chosen[-1]]
-        is_named.append(pl.Series((share > -np.inf) & ((share >= _WORTH_NAMING * first) | (rank == 0))))
+        largest.append(shares[rows, chosen[-1]])
         shares[rows, chosen[-1]] = -np.inf
-    places = np.concatenate(chosen)
-    name, usual_text = (pl.Series(texts).gather(places) for texts in (columns, usuals))
-    values = cells.texts(np.tile(rows, len(chosen)), places)
-    texts = pl.select(pl.format("{} {} (usual {})", name, values, usual_text)).to_series()
-    parts = (pl.when(named).then(texts.slice(at * len(rows), len(rows))) for at, named in enumerate(is_named))
-    joined, main = pl.select(
-        joined=pl.concat_str(parts, separator="; ", ignore_nulls=True).replace("", _NO_REASON),
-        main=pl.when(is_named[0]).then(name.head(len(rows))),
-    )
-    return reasons.clone().scatter(flagged, joined), reasons.scatter(flagged, main)
+    is_named = np.array(largest) > -np.inf
+    is_named[1:] &= largest[1:] >= _WORTH_NAMING * largest[0]
+    return np.where(is_named, chosen, shares.shape[1])
 
 
-class _Cells:
-    """Some rows' values as a reason shows them, with the columns counted as the encoder orders them."""
+def _read_as(frame: pl.DataFrame, schema: Schema, texts: list[str]) -> NDArray[np.bool_]:
+    """Which cells [rows, columns] would read as their column's text."""
+    count = len(schema.numbers)
+    usuals = np.array(texts[:count], np.float64)
+    last_digits = np.minimum(10 ** (np.floor(np.log10(np.abs(usuals) + 1e-30)) + 1 - _DIGITS), 1)
+    numbers = zip(schema.numbers, usuals, last_digits, strict=True)
+    equal = [np.abs(frame[column.name].to_numpy() - usual) <= digit / 2 for column, usual, digit in numbers]
+    categories = zip(schema.categories, texts[count:], strict=True)
+    equal += [(frame[column.name].fill_null(_MISSING) == text).to_numpy() for column, text in categories]
+    return np.array(equal).T.copy()
 
-    def __init__(self, frame: pl.DataFrame, rows: Positions, schema: Schema) -> None:
-        numbers = [frame[column.name].to_numpy()[rows] for column in schema.numbers]
-        self._numbers = np.reshape(numbers, (-1, len(rows)))
-        self._categories = [
-            frame[column.name].gather(rows).cast(pl.String).fill_null("missing") for column in schema.categories
-        ]
 
-    def equal(self, texts: list[str]) -> NDArray[np.bool_]:
-        """Which cells [rows, columns] would read as their column's text."""
-        count = len(self._numbers)
-        numbers = np.array(texts[:count], np.float64)[:, None]
-        last_digit = np.minimum(10 ** (np.floor(np.log10(np.abs(numbers) + 1e-30)) + 1 - _DIGITS), 1)
-        categories = ((cells == text).to_numpy() for cells, text in zip(self._categories, texts[count:], strict=True))
-        return np.vstack([np.abs(self._numbers - numbers) <= last_digit / 2, *categories]).T
-
-    def texts(self, rows: Positions, columns: Positions) -> pl.Series:
-        count, height = self._numbers.shape
-        cells, is_number = pl.Series(columns * height + rows), pl.Series(columns < count)
-        number = pl.lit(pl.Series(self._numbers.ravel(), dtype=pl.Float64)).gather(pl.when(is_number).then(cells))
-        shown = pl.when(number.abs() < 10**_DIGITS).then(number.round_sig_figs(_DIGITS)).otherwise(number.round())
-        category = pl.lit(pl.concat([pl.Series(dtype=pl.String), *self._categories]))
-        return pl.select(
-            pl.coalesce(
-                shown.fill_nan(None).cast(pl.String).str.strip_suffix(".0"),
-                category.gather(pl.when(~is_number).then(cells - count * height)).str.head(_LONGEST_TEXT),
-                pl.lit("missing"),
-            )
-        ).to_series()
+def _texts(frame: pl.DataFrame, schema: Schema, rows: Positions, places: Positions) -> pl.Series:
+    """Some cells as a reason shows them, or null for the place past the last column."""
+    order, count = places.astype(np.uint16).argsort(kind="stable"), len(schema.numbers)
+    by_column = np.split(rows[order], np.bincount(places).cumsum()[:-1])
+    numbers, categories = [pl.Series(dtype=pl.Float64)], [pl.Series(dtype=pl.String)]
+    for place, (column, some) in enumerate(zip((*schema.numbers, *schema.categories), by_column, strict=False)):
+        if len(some):
+            (numbers if place < count else categories).append(frame[column.name].gather(some))
+    number = pl.lit(pl.concat(numbers, rechunk=True))
+    shown = pl.when(number.abs() < 10**_DIGITS).then(number.round_sig_figs(_DIGITS)).otherwise(number.round())
+    texts = pl.select(shown.cast(pl.String).str.strip_suffix(".0")).to_series()
+    texts = texts.append(pl.concat(categories).str.head(_LONGEST_TEXT)).fill_null(_MISSING)
+    return pl.Series(dtype=pl.String).clear(len(rows)).scatter(order[: len(texts)], texts)
 
 
 def _usual_texts(encoder: Encoder, usual: Matrix) -> list[str]:

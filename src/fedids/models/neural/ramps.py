@@ -64,11 +64,10 @@ class Ramps:
 
         graph = Graph()
         graph.add("Slice", [0], [self.knots.shape[1]], [1])
-        graph.add("Unsqueeze", [1])
-        graph.add("Sub", self.knots[:-1])
-        graph.add("Mul", self._slopes)
+        graph.add("Tile", [1, len(self._slopes)])
+        graph.add("Sub", self.knots[:-1].ravel())
+        graph.add("Mul", self._slopes.ravel())
         graph.add("Clip", np.float32(0), np.float32(_HEIGHT))
-        graph.add("Flatten")
         graph.add("Concat", "features", axis=1)
         return graph
 
