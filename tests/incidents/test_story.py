@@ -6,7 +6,10 @@ import plant
 import pytest
 from plant import DAY, HOUR, PLCS, REFUSED, STRANGER, T0, alerts, claims, commands, flows, later, mac, routine
 
+from fedids.detection.findings import Finding
 from fedids.incidents.allow import AllowRule
+from fedids.incidents.case import Case
+from fedids.incidents.story import Story
 from fedids.sensor.analysis import Analysis, Knowledge
 from fedids.sensor.outputs.eve import alert
 from fedids.sensor.outputs.text import describe
@@ -77,3 +80,21 @@ def test_saving_and_restoring_between_any_two_batches_changes_nothing():
         analysis.restore(saved)
     last = analysis.flush()
     assert (told + last.incidents, last.now) == (alerts(*parts, batch=batch), math.inf)
+
+
+def test_an_incident_of_many_cases_keeps_its_kinds_times_and_counts_in_bounded_memory():
+    def case(kind, first, last, flows):
+        finding = Finding(None, first, kind, STRANGER, PLCS[0], first, last, STRANGER, PLCS[0])
+        finding = finding._replace(records=flows, reasons="many failed flows")
+        made = Case(STRANGER, kind, first, finding, "")
+        made.note(finding, "")
+        return made
+
+    scans = [case("scan", T0 + 3 * HOUR * number, T0 + 3 * HOUR * number + 10, 120) for number in range(1, 90)]
+    story = Story("id")
+    for own in (case("anomaly", T0, T0 + 1, 1), *scans, case("sweep", T0 + 5, T0 + 12 * DAY, 10_800)):
+        story.kinds.append(own.kind)
+        story.close(own)
+    told = story.report([], "closed", T0 + 13 * DAY, None)
+    assert (told.first.timestamp(), told.last.timestamp(), told.flows) == (T0, T0 + 12 * DAY, 10_800)
+    assert (told.kinds, len(story.past)) == (("scan", "sweep", "anomaly"), 22)

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import reduce
-from operator import or_
+from operator import attrgetter, or_
 from typing import Self
 
 from fedids.detection.findings import Kind
@@ -38,8 +38,15 @@ class Story:
         return cls(hashlib.sha256(f"{case.kind} {case.host} {case.first:.3f}".encode()).hexdigest()[:12])
 
     def close(self, case: Case) -> None:
+        """Past the limit, a case is kept only if the incident's kinds, times or counts rest on it."""
         self.kinds.remove(case.kind)
-        self.past = sorted([*self.past, case], key=lambda case: case.gravity, reverse=True)[:_MOST_PAST]
+        cases = sorted([*self.past, case], key=lambda case: case.gravity, reverse=True)
+        needed = [
+            *{case.kind: case for case in reversed(cases)}.values(),
+            min(cases, key=attrgetter("first")),
+            *(max(cases, key=attrgetter(name)) for name in ("last", "flows", "packets", "ip_bytes")),
+        ]
+        self.past = cases[:_MOST_PAST] + [case for case in cases[_MOST_PAST:] if any(case is own for own in needed)]
 
     def has_risen(self, cases: list[Case]) -> bool:
         return _gravity([*self.past, *cases])[:2] > self.told
