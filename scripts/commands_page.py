@@ -13,8 +13,8 @@ INTRODUCTION = """\
 <!-- Written by `make docs`. Change the help texts in src/fedids/cli/, and not this page. -->
 # Commands
 
-`fedids COMMAND --help` also explains each argument. [Shared options](#shared-options) are listed at the end. Results go
-to stdout and notes to stderr, and a mistake in the input gives exit status 2."""
+`fedids COMMAND --help` also explains each argument. Results go to stdout and notes to stderr, and a mistake in the input
+gives exit status 2."""
 
 
 def commands(group, path: str = "") -> Iterator[tuple[str, object]]:
@@ -53,9 +53,11 @@ def page() -> str:
 
     parts = [INTRODUCTION]
     for name, command in every.items():
+        shares = any(name in names and len(names) > 1 for names in users.values())
+        summary = command.help + " It also takes [shared options](#shared-options)." * shares
         parts += [
             f"## fedids {name}",
-            f"`{synopsis(command)}`: {command.help}" if synopsis(command) else command.help,
+            f"`{synopsis(command)}`: {summary}" if synopsis(command) else summary,
             "\n".join(line for line, names in users.items() if names == [name]),
         ]
 
