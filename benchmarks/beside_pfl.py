@@ -79,7 +79,7 @@ def race(count):
     finished, first = timed(with_fedids)
     setup, encoder = finished.setup, finished.setup.encoder(finished.state)
     sites = [
-        (torch.tensor(encoder.encode(data.training)), torch.tensor(data.training.labels))
+        (torch.tensor(encoder.encode(data.training)), torch.tensor(data.training.labels).long())
         for data in partition.sites.values()
     ]
     first_weights = setup.family.learner.initial_weights(derive_seed(recipe.seed, "weights"))["parameters"]
