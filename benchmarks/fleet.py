@@ -1,27 +1,42 @@
-"""What a step costs over FLARE, with a real process for the server and each site: python benchmarks/fleet.py [SITES...]
+"""What a step costs across real processes, on fedids' server and as a FLARE job: python benchmarks/fleet.py [SITES...]
 
-The network is the default one, on 120 features. Each site trains on a single batch a round, so nearly all of a step is
-what the deployment adds: five round trips, the masks, each site's journal and the server's checkpoint.
+The network is the default one, on 120 features, and sums are masked. Each site trains on a single batch a round, so
+nearly all of a step is what the deployment adds: five round trips, the masks, the journals and the checkpoint.
+All runs in a network namespace that has only loopback. A party of FLARE is its client or server with the job's process.
 """
 
+import json
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
-from itertools import pairwise
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import psutil
-from measure import show
 
 from fedids.tables.schema import Column, Schema
+from fedids.training.checkpoint import Checkpoint
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from deploy.cluster import Cluster
+from deploy.job.deployment import SERVER, Deployment
+from isolation import command_for
 
-FEATURES, ROWS, ROUNDS, WARM_STEPS = 120, 2000, 25, 3
+FEATURES, ROWS, WARM_STEPS, STEPS = 120, 2000, 3, 30
+OPTIONS = "--rounds=1000", "--set=training.steps=1", "--set=training.batch=256"
+HEADER = [
+    "Server",
+    "Sites",
+    "Step (s)",
+    "Server's CPU (ms)",
+    "A site's CPU (ms)",
+    "To a site (kB)",
+    "A site's memory (MB)",
+]
 
 
 def write_inputs(folder, sites):
@@ -33,58 +48,66 @@ def write_inputs(folder, sites):
         table.with_columns(label=random.choice(schema.classes, ROWS)).write_csv(folder / f"{site}.csv")
 
 
-def cpu_s(cluster, names):
-    return sum(sum(psutil.Process(cluster.processes[name].pid).cpu_times()[:2]) for name in names)
+def cpu_s(processes):
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
 
 
-def peak_megabytes(cluster, name):
-    status = Path(f"/proc/{cluster.processes[name].pid}/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+def peak_megabytes(processes):
+    statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in processes)
+    return sum(int(status.split("VmHWM:")[1].split()[0]) for status in statuses) * 1024 / 1e6
 
 
-def time_steps(cluster, privacy):
-    one_batch = "--set=training.steps=1", "--set=training.batch=256"
-    options = "--schema=schema.json", f"--rounds={ROUNDS}", *one_batch, f"--privacy={privacy}"
-    earlier = cluster.progress().get("run")
-    cluster.start_training(*options, out=privacy)
-    while cluster.progress().get("run") == earlier:
-        time.sleep(0.1)
+def time_steps(await_step, checkpoint, server, sites):
+    """A row's figures, from a run that has taken its warm steps. `server` and each of `sites` are processes."""
     marks = []
-    for step in range(WARM_STEPS, ROUNDS + 1):
-        cluster.await_step(step)
-        marks.append((time.monotonic(), cpu_s(cluster, ["server"]), cpu_s(cluster, cluster.sites)))
-    if cluster.end_of("train"):
-        raise SystemExit(cluster.log("train"))
-
-    record, sites = cluster.records(privacy)[WARM_STEPS], len(cluster.sites)
-    assert len(record.contributors) == sites
-    wall_s, server_s, sites_s = (np.subtract(marks[-1], marks[0]) / (len(marks) - 1)).tolist()
-    return [
-        sites,
-        privacy,
-        f"{wall_s:.2f} s",
-        f"{max(after[0] - before[0] for before, after in pairwise(marks)):.2f} s",
-        f"{server_s * 1000:.0f} ms",
-        f"{sites_s / sites * 1000:.0f} ms",
-        f"{record.bytes_to_sites / sites / 1000:.0f} kB",
-        f"{record.bytes_from_sites / sites / 1000:.0f} kB",
-        f"{statistics.median(peak_megabytes(cluster, name) for name in cluster.sites):.0f} MB",
-        f"{peak_megabytes(cluster, 'server'):.0f} MB",
-    ]
+    for step in (WARM_STEPS + 1, WARM_STEPS + 1 + STEPS):
+        await_step(step)
+        marks.append((time.monotonic(), cpu_s(server), statistics.mean(map(cpu_s, sites)), checkpoint().step))
+    *spent, steps = np.subtract(marks[1], marks[0])
+    wall_s, server_s, site_s = np.divide(spent, steps)
+    records = checkpoint().history.records[WARM_STEPS:]
+    assert all(len(record.contributors) == len(sites) for record in records)
+    sent, memory = records[0].bytes_to_sites / len(sites), statistics.median(map(peak_megabytes, sites))
+    return [len(sites), f"{wall_s:.2f}", *(f"{x:.0f}" for x in (server_s * 1000, site_s * 1000, sent / 1000, memory))]
 
 
-def measure(count):
-    sites = [f"site-{number}" for number in range(count)]
-    with tempfile.TemporaryDirectory() as folder, Cluster(folder, sites) as cluster:
-        write_inputs(Path(folder), sites)
-        cluster.start_all("--allow=none")
-        for site in sites:
-            cluster.await_log(site, "is connected")
-        return [time_steps(cluster, privacy) for privacy in ("masked", "none")]
+def on_own_server(folder, sites):
+    with Cluster(folder, sites) as cluster:
+        cluster.start_all()
+        cluster.start_training("--schema=schema.json", *OPTIONS)
+        cluster.await_step(WARM_STEPS)
+        [path] = cluster.kits.glob("server/runs/*/checkpoint.safetensors")
+        server, *others = ([psutil.Process(cluster.processes[name].pid)] for name in ("server", *sites))
+        return ["fedids", *time_steps(cluster.await_step, partial(Checkpoint.load, path), server, others)]
+
+
+def as_a_job(folder, sites):
+    with Deployment(folder, sites) as flare:
+        for name in sites:
+            flare.set_up(name)
+        flare.start()
+        flare.write_job("job", *OPTIONS)
+        flare.submit("job")
+        flare.await_step("job", WARM_STEPS)
+        server, *others = map(flare.family, (SERVER, *sites))
+        await_step, checkpoint = partial(flare.await_step, "job"), partial(flare.checkpoint, "job")
+        return ["FLARE job", *time_steps(await_step, checkpoint, server, others)]
+
+
+def measure(result, *counts):
+    rows = []
+    for deployed in (on_own_server, as_a_job):
+        for count in counts:
+            sites = [f"site-{number}" for number in range(int(count))]
+            with tempfile.TemporaryDirectory() as folder:
+                write_inputs(Path(folder), sites)
+                rows.append(deployed(folder, sites))
+    Path(result).write_text(json.dumps(rows))
 
 
 if __name__ == "__main__":
-    header = (
-        "Sites, Privacy, Mean step, Slowest, Server CPU, Site CPU, To a site, From a site, Site memory, Server memory"
-    )
-    show(header.split(", "), [row for count in sys.argv[1:] or (3, 10) for row in measure(int(count))])
+    from measure import show
+
+    with tempfile.NamedTemporaryFile() as result:
+        subprocess.run(command_for(measure, result.name, *sys.argv[1:] or (3, 10)), stdout=sys.stderr, check=True)
+        show(HEADER, json.load(result))

@@ -14,13 +14,17 @@ import pytest
 _UNSHARE = ["unshare", "--map-root-user", "--net"]
 
 
-def isolated(function, *arguments):
+def isolated(function, *arguments, timeout_s=90):
     """Call a test module's function with strings, in a process of its own; skip the test without the rights."""
     if not shutil.which("unshare") or subprocess.run([*_UNSHARE, "true"], capture_output=True).returncode:
         pytest.skip(f"{os.environ['PYTEST_CURRENT_TEST']} needs the right to make a network namespace")
-    command = [*_UNSHARE, sys.executable, __file__, function.__code__.co_filename, function.__name__, *arguments]
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=90)
+    done = subprocess.run(command_for(function, *arguments), capture_output=True, text=True, timeout=timeout_s)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def command_for(function, *arguments):
+    line = [*_UNSHARE, sys.executable, __file__, function.__code__.co_filename, function.__name__, *arguments]
+    return list(map(str, line))
 
 
 def set_link(name, *, up):

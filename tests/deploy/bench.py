@@ -3,8 +3,9 @@
 from samples import QUICK, traffic_table
 
 from fedids import Recipe
-from fedids.deploy.agent import Agent, Settings
+from fedids.deploy.agent import Agent
 from fedids.deploy.kit import Kit
+from fedids.deploy.settings import Settings
 from fedids.tables.infer import infer_schema
 from fedids.training.checkpoint import Checkpoint, History
 from fedids.training.loop import RunLoop
@@ -37,7 +38,7 @@ class Bench:
         return list(self.agents)
 
     def call(self, requests, timeout_s):
-        replies = {name: self.agents[name].answer("server", requests[name]) for name in requests}
+        replies = {name: self.agents[name].answer(requests[name]) for name in requests}
         self.replies += replies.values()
         return replies
 

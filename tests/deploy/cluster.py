@@ -19,11 +19,11 @@ PATIENCE_S = 240
 FEDIDS = [sys.executable, "-c", "from fedids.cli.main import main; main()"]
 
 
-def eventually(check, what):
+def eventually(check, what, pause_s=0.02):
     ends = time.monotonic() + PATIENCE_S
     while not (found := check()):
         assert time.monotonic() < ends, f"gave up waiting for {what}"
-        time.sleep(0.02)
+        time.sleep(pause_s)
     return found
 
 

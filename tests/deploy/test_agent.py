@@ -8,10 +8,11 @@ from samples import model_bytes, quick_train, traffic_table
 
 from fedids import Detector, FedidsError, Recipe
 from fedids.deploy import agent
-from fedids.deploy.agent import Agent, Settings, policy_of
+from fedids.deploy.agent import Agent
 from fedids.deploy.installed import roll_back
 from fedids.deploy.kit import Kit
 from fedids.deploy.limits import Limits
+from fedids.deploy.settings import Settings, policy_of
 from fedids.site import file
 from fedids.training.export import model_of
 from fedids.training.plan import Plan, Setup

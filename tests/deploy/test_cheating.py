@@ -11,8 +11,8 @@ from samples import QUICK, traffic_table
 
 from fedids import Detector, FedidsError, Recipe
 from fedids.deploy import authority
-from fedids.deploy.agent import policy_of
 from fedids.deploy.kit import Kit
+from fedids.deploy.settings import policy_of
 from fedids.federation.messages import FINISH, OFFER, SUM, Task, pack_arrays
 from fedids.federation.step import State
 from fedids.privacy.collector import Collector

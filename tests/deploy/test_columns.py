@@ -11,11 +11,12 @@ from samples import traffic_table
 
 from fedids import FedidsError, Recipe
 from fedids.data.known import KNOWN
-from fedids.data.sources import Sources, Table
-from fedids.deploy.agent import Agent, Settings, policy_of
+from fedids.data.sources import Table
+from fedids.deploy.agent import Agent
 from fedids.deploy.columns import check_cells, check_schema, pinned_schemas
 from fedids.deploy.kit import Kit
-from fedids.deploy.training import _order
+from fedids.deploy.settings import Settings, policy_of
+from fedids.deploy.training import make_order
 from fedids.features.sets import FLOW_FEATURES
 from fedids.options import RunOptions
 from fedids.storage.frames import Frames
@@ -90,9 +91,9 @@ def test_a_measurement_is_no_label():
 
 
 def test_the_admin_is_told_before_a_run_starts(bench):
-    sources = Sources.of(None, RunOptions(label="dst_ip", benign=["192.0.2.7"]))
+    options = RunOptions(label="dst_ip", benign=["192.0.2.7"])
     with pytest.raises(FedidsError, match="'dst_ip', which is an address"):
-        _order(Kit.load(bench.folder / "kits/admin", "admin"), Recipe.load("default"), sources, None, 3)
+        make_order(Kit.load(bench.folder / "kits/admin", "admin"), Recipe.load("default"), options, 3)
 
 
 @pytest.mark.parametrize("name", KNOWN)

@@ -5,8 +5,9 @@ from incidents_of_plant import day, guessing
 from plant import LOCK, STRANGER
 
 import fedids
-from fedids.deploy.agent import Agent, Settings
+from fedids.deploy.agent import Agent
 from fedids.deploy.kit import Kit
+from fedids.deploy.settings import Settings
 from fedids.features.sets import FLOW_FEATURES
 from fedids.site import file
 

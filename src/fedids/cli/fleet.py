@@ -1,6 +1,5 @@
 """`fedids fleet`"""
 
-import math
 import os
 import signal
 import sys
@@ -22,11 +21,22 @@ from fedids.text import printable
 if TYPE_CHECKING:
     from fedids.deploy.kit import Kit
     from fedids.deploy.orders import Reply
+    from fedids.deploy.settings import KitOptions
 
 app = Typer(no_args_is_help=True, help="Train across real machines.", rich_markup_mode=None)
 
 OwnKit = Annotated[Path, Argument(metavar="KIT", help="This party's kit.")]
 AdminKit = Annotated[Path, Argument(metavar="KIT", help="The admin's kit.")]
+Flare = Annotated[
+    Path | None, Option(metavar="WORKSPACE", help="Save these settings for FLARE's jobs there, and start nothing.")
+]
+AgreedSchema = Annotated[
+    str | None, Option(metavar="FILE|SET", help="An agreed schema.json, or a known set.  [default: flows]")
+]
+MinSites = Annotated[int, Option(min=1, metavar="N", help="The fewest sites that may make up a total.")]
+takes_fleet_options = options.takes_run_options(
+    "schema", "sites", "split", "coordinator_rows", "willingness", "device", "workers"
+)
 
 for command in (kits.init, kits.add, kits.remove, kits.renew):
     app.command()(command)
@@ -38,12 +48,19 @@ def server(
     listen: Annotated[
         str | None, Option(metavar="ADDRESS", help="Where to listen.  [default: all, or loopback if HOST is]")
     ] = None,
+    flare: Flare = None,
 ) -> None:
     """Run the server, which coordinates runs and keeps their checkpoints."""
-    with needs_extra("fleet"):
+    with needs_extra("flare"):
         from fedids.deploy.server import Server
+        from fedids.deploy.settings import KitOptions
 
-    _keep_running(kit, "server", lambda loaded: Server(loaded, listen).serve())
+    if flare and listen:
+        raise FedidsError("FLARE's own settings say where its server listens. Leave --listen out.")
+    if flare:
+        _set_up(flare, KitOptions(kit=kit))
+    else:
+        _keep_running(kit, "server", lambda loaded: Server(loaded, listen).serve())
 
 
 @app.command()
@@ -80,38 +97,49 @@ def site(
     ] = None,
     flagged: Annotated[Literal["normal", "attack"] | None, Option(help="As for `fedids calibrate`.")] = None,
     device: options.Device = "cpu",
+    flare: Flare = None,
 ) -> None:
     """Run a site: take part in the fleet's runs, and keep the model that each ends with."""
-    with needs_extra("fleet"):
-        from fedids.deploy.agent import Agent, Settings, policy_of
-        from fedids.deploy.columns import pinned_schemas
-        from fedids.deploy.limits import Limits
+    with needs_extra("flare"):
+        from fedids.deploy.client import serve_site
+        from fedids.deploy.settings import SiteOptions
 
-    if not math.isfinite(willingness or 0):
-        raise FedidsError(f"The willingness is {willingness}. Give a number from 0 up.")
-    policy, limits = policy_of(allow or [], min_sites, require), Limits.of(options.parse_pairs(limit))
-    schemas = () if schema is None else pinned_schemas(schema)
-    settings = Settings(
-        data, out or kit, policy, limits, exclude, willingness, calibrate, flagged, device, schemas, epsilon
+    given = SiteOptions(
+        kit=kit,
+        data=data,
+        out=out,
+        exclude=exclude,
+        allow=tuple(allow or ()),
+        require=require,
+        min_sites=min_sites,
+        schema=schema,
+        epsilon=epsilon,
+        limit=options.parse_pairs(limit),
+        willingness=willingness,
+        calibrate=calibrate,
+        flagged=flagged,
+        device=device,
     )
-    _keep_running(kit, "site", lambda loaded: Agent(loaded, settings).serve())
+    if flare:
+        _set_up(flare, given)
+    else:
+        settings = given.settings()
+        _keep_running(kit, "site", lambda loaded: serve_site(loaded, settings))
 
 
 @app.command()
-@options.takes_run_options("schema", "sites", "split", "coordinator_rows", "willingness", "device", "workers")
+@takes_fleet_options
 def train(
     kit: AdminKit,
     out: options.Out,
     recipe: options.RecipeName = None,
     resume: options.Resume = False,
-    schema: Annotated[
-        str | None, Option(metavar="FILE|SET", help="An agreed schema.json, or a known set.  [default: flows]")
-    ] = None,
-    min_sites: Annotated[int, Option(min=1, metavar="N", help="The fewest sites that may make up a total.")] = 3,
+    schema: AgreedSchema = None,
+    min_sites: MinSites = 3,
     **run_options: Any,
 ) -> None:
     """Train one detector across the fleet, and bring back the run's folder."""
-    with needs_extra("fleet"):
+    with needs_extra("flare"):
         from fedids.deploy import training
         from fedids.deploy.kit import ADMIN, Kit
         from fedids.training.folder import RunFolder
@@ -123,6 +151,28 @@ def train(
             Kit.load(kit, ADMIN), RunFolder(out), recipe, given, min_sites, progress, resume=resume
         )
     print_run(Run(out, metrics))
+
+
+@app.command()
+@takes_fleet_options
+def job(
+    kit: AdminKit,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder to write the job to.")],
+    recipe: options.RecipeName = None,
+    resume: Annotated[bool, Option("--resume", help="Keep the run of the job that is there.")] = False,
+    schema: AgreedSchema = None,
+    min_sites: MinSites = 3,
+    **run_options: Any,
+) -> None:
+    """Write a run as a job for an existing NVIDIA FLARE deployment."""
+    with needs_extra("flare"):
+        from fedids.deploy.job.export import write_job
+        from fedids.deploy.kit import ADMIN, Kit
+
+    given = RunOptions(schema=schema, **options.for_api(run_options))
+    with sole_writer(out):
+        order = write_job(Kit.load(kit, ADMIN), out, recipe, given, min_sites, resume=resume)
+    say(f"The job for run {order.plan.run:.8} is in {out}. Submit it to FLARE, and again to resume it.")
 
 
 @app.command()
@@ -174,7 +224,7 @@ def rollback(
 
 
 def _ask(path: Path, verb: Any) -> tuple["Kit", "Reply"]:
-    with needs_extra("fleet"):
+    with needs_extra("flare"):
         from fedids.deploy.admin import Admin
         from fedids.deploy.kit import ADMIN, Kit
         from fedids.deploy.orders import Request
@@ -182,6 +232,14 @@ def _ask(path: Path, verb: Any) -> tuple["Kit", "Reply"]:
     kit = Kit.load(path, ADMIN)
     with Admin(kit) as admin:
         return kit, admin.ask(Request(verb=verb))
+
+
+def _set_up(workspace: Path, given: "KitOptions") -> None:
+    from fedids.deploy.job.workspace import RESOURCES_FILE, SETTINGS_FILE, set_up
+
+    name = set_up(workspace, given).config.name
+    say(f"The settings of {name} are in {workspace / SETTINGS_FILE}.")
+    say(f"{workspace / RESOURCES_FILE} allows the classes of fedids' jobs.")
 
 
 def _keep_running(path: Path, role: str, serve: Callable[["Kit"], None]) -> NoReturn:

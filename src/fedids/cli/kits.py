@@ -24,7 +24,7 @@ def init(
     ] = 30,
 ) -> None:
     """Make a kit for the server, the admin and each site. Run this on a machine other than the server."""
-    with needs_extra("fleet"):
+    with needs_extra("flare"):
         from fedids.deploy import authority
 
     host, colon, given_port = server.rpartition(":")
@@ -39,7 +39,7 @@ def init(
 
 def add(kits: Kits, site: SiteName) -> None:
     """Admit a site, and issue every kit anew."""
-    with needs_extra("fleet"):
+    with needs_extra("flare"):
         from fedids.deploy import authority
 
     authority.add(kits, site)
@@ -48,7 +48,7 @@ def add(kits: Kits, site: SiteName) -> None:
 
 def remove(kits: Kits, site: SiteName) -> None:
     """Expel a site, and issue the other kits anew with another Paillier key."""
-    with needs_extra("fleet"):
+    with needs_extra("flare"):
         from fedids.deploy import authority
 
     authority.remove(kits, site)
@@ -57,7 +57,7 @@ def remove(kits: Kits, site: SiteName) -> None:
 
 def renew(kits: Kits) -> None:
     """Replace every key and certificate."""
-    with needs_extra("fleet"):
+    with needs_extra("flare"):
         from fedids.deploy import authority
 
     authority.renew(kits)

@@ -4,8 +4,7 @@ import hashlib
 import logging
 import re
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,16 +12,14 @@ from fedids.data.site_data import SiteData
 from fedids.data.sources import Table
 from fedids.deploy.adoption import adopt
 from fedids.deploy.columns import check_cells, check_schema
-from fedids.deploy.connectivity import LogOnChange, probe, tls_context
+from fedids.deploy.connectivity import LogOnChange
 from fedids.deploy.installed import hold_back, in_use
-from fedids.deploy.kit import KEYS, SERVER, Kit
-from fedids.deploy.limits import Limits
+from fedids.deploy.kit import KEYS, Kit
 from fedids.deploy.rows import open_rows, save_rows
-from fedids.deploy.transport import Transport
-from fedids.detection.calibration import Flagged
+from fedids.deploy.settings import Settings
 from fedids.detection.detector import Detector
 from fedids.detection.model import MODEL_FILE, Model
-from fedids.errors import FedidsError, validating
+from fedids.errors import FedidsError
 from fedids.features.sets import flow_features
 from fedids.federation.site import Participation, Site
 from fedids.federation.step import State
@@ -30,13 +27,12 @@ from fedids.privacy.keys import SiteKeys
 from fedids.privacy.ledger import LEDGER_FILE, Ledger
 from fedids.privacy.messages import Refused
 from fedids.privacy.noise import DELTA
-from fedids.privacy.policy import Mode, Policy, Refusal
+from fedids.privacy.policy import Policy, Refusal
 from fedids.report.run import report_totals
 from fedids.simulation.partition import own_data
 from fedids.site import file
 from fedids.site.behaviours import behaviours_of
 from fedids.storage.scratch import Scratch
-from fedids.tables.schema import Schema
 from fedids.traffic.exclude import Exclusions
 from fedids.training.checkpoint import History
 from fedids.training.export import metrics_of, model_of
@@ -47,7 +43,6 @@ from fedids.training.site_files import learn_site
 
 log = logging.getLogger(__name__)
 
-_PROBE_S = 10.0
 _MEMORY_BYTES = 16 << 20
 """A site waits most of the time, so all but the fewest of its rows stay on disk."""
 _ADVICE = {
@@ -57,46 +52,23 @@ _ADVICE = {
 }
 
 
-@dataclass(frozen=True)
-class Settings:
-    """`out` is the folder for the site's models, runs and site file. Each model is calibrated on `calibrate`.
-
-    If there are `schemas`, a run must have one of them. With an `epsilon`, all runs must stay within it together.
-    """
-
-    data: Path
-    out: Path
-    policy: Policy = field(default_factory=Policy)
-    limits: Limits = field(default_factory=Limits)
-    exclude: Path | None = None
-    willingness: float | None = None
-    calibrate: Path | None = None
-    flagged: Flagged | None = None
-    device: str = "cpu"
-    schemas: tuple[Schema, ...] = ()
-    epsilon: float | None = None
-
-
-def policy_of(allowed: Sequence[str], minimum: int | None, required: Mode | None = None) -> Policy:
-    if required and allowed:
-        raise FedidsError(f"--require {required} rules out every other mode. Leave --allow out.")
-    modes = [required or "masked", *(mode.strip() for some in allowed for mode in some.split(","))]
-    with validating(f"--allow takes paillier or none, not {', '.join(modes[1:])}"):
-        return Policy.model_validate({"modes": modes, "min_contributors": minimum})
+def check_files(settings: Settings) -> None:
+    """Name a mistake or damage when the site is set up, and not when a run starts."""
+    for path in (settings.data, settings.calibrate):
+        if path and not path.exists():
+            raise FedidsError(f"There is no file or folder {path}. Give the place of this site's traffic.")
+    if settings.exclude:
+        Exclusions.load(settings.exclude)
+    if (settings.out / file.SITE_FILE).exists():
+        file.load(settings.out / file.SITE_FILE)
 
 
 class Agent:
-    """A site with its files."""
+    """A site with its files, whichever server sends the requests."""
 
     def __init__(self, kit: Kit, settings: Settings) -> None:
-        for path in (settings.data, settings.calibrate):
-            if path and not path.exists():
-                raise FedidsError(f"There is no file or folder {path}. Give the place of this site's traffic.")
+        check_files(settings)
         self._kit, self._settings = kit, settings
-        if settings.exclude:
-            Exclusions.load(settings.exclude)  # a mistake in it is named now, and not when a run starts
-        if (settings.out / file.SITE_FILE).exists():
-            file.load(settings.out / file.SITE_FILE)  # and so is damage here
         settings.out.mkdir(parents=True, exist_ok=True)
         keys, policy = SiteKeys.load(kit.path / KEYS), settings.policy
         if settings.willingness is not None:  # a menu may leave most of the roster out
@@ -107,23 +79,9 @@ class Agent:
         self._unreadable: tuple[str, float, FedidsError] | None = None
         self._scratch = Scratch(kit.path, _MEMORY_BYTES)
         self._discard_drafts()
-        self._log_refusal, self._log_connection = LogOnChange(log.warning), LogOnChange(log.info)
+        self._log_refusal = LogOnChange(log.warning)
 
-    def serve(self) -> None:
-        """Never returns."""
-        context, transport = tls_context(self._kit), Transport(self._kit, self.answer)
-        transport.open()
-        probe_at = time.monotonic() + 2
-        while True:
-            if SERVER in transport.connections():
-                self._log_connection(f"{self._kit.config.name} is connected to {self._kit.config.address}.")
-            elif time.monotonic() > probe_at:
-                found = probe(self._kit, context)
-                self._log_connection(f"{found.reason if found else 'Connecting.'} This site keeps trying.")
-                probe_at = time.monotonic() + _PROBE_S
-            time.sleep(0.2)
-
-    def answer(self, peer: str, request: bytes) -> bytes:
+    def answer(self, request: bytes) -> bytes:
         reply = self._site.handle(request)
         if reply in _ADVICE:
             self._log_refusal(f"A sum is refused: {_ADVICE[reply]}.")

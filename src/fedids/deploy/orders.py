@@ -1,11 +1,14 @@
 """What the admin asks of the server, and what the server knows about its runs."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from fedids.training.plan import Plan
+from fedids.deploy.rows import unpack_rows
+from fedids.errors import validating
+from fedids.training.plan import Plan, Setup
 
 RunId = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
 
@@ -22,6 +25,14 @@ class Order(_Message):
     plan: Plan
     minimum: int = Field(ge=1)
     rows: bytes | None = None
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        with validating(f"{path} is damaged or comes from a newer fedids", "Use one version of fedids."):
+            return cls.model_validate_json(path.read_bytes())
+
+    def setup(self) -> Setup:
+        return Setup(self.plan, coordinator_data=unpack_rows(self.rows) if self.rows else None)
 
 
 class Request(_Message):

@@ -5,13 +5,13 @@ import threading
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from fedids.deploy.connectivity import listening_address
 from fedids.deploy.kit import ADMIN, Kit
 from fedids.deploy.orders import Order, Reply, Request, RunStatus
-from fedids.deploy.rows import unpack_rows
 from fedids.deploy.transport import Connection, Transport
 from fedids.errors import FedidsError, validating
 from fedids.files import write_atomically
@@ -19,7 +19,6 @@ from fedids.text import listed
 from fedids.training.checkpoint import Checkpoint, History
 from fedids.training.folder import CHECKPOINT_FILE
 from fedids.training.loop import RunLoop
-from fedids.training.plan import Setup
 
 log = logging.getLogger(__name__)
 
@@ -59,11 +58,8 @@ class Server:
     def _attempt(self, status: RunStatus, work: Callable[[RunStatus, RunLoop, Checkpoint], None]) -> None:
         """Whatever goes wrong ends the run, with a reason, and never the server."""
         try:
-            order = Order.model_validate_json(self._file(status.run, _ORDER_FILE).read_bytes())
-            setup = Setup(order.plan, coordinator_data=unpack_rows(order.rows) if order.rows else None)
-            loop = RunLoop(
-                setup, self._transport, self._kit.roster, order.minimum, lambda reason: self._wait(status, reason)
-            )
+            order = Order.load(self._file(status.run, _ORDER_FILE))
+            loop = RunLoop(order.setup(), self._transport, self._kit.roster, order.minimum, partial(self._wait, status))
             work(status, loop, Checkpoint.load(self._file(status.run, CHECKPOINT_FILE)))
         except _StoppedError:
             log.info("Run %.8s is stopped.", status.run)

@@ -3,6 +3,7 @@
 import logging
 import math
 import secrets
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -60,11 +61,9 @@ def train(
             return folder.metrics()
         plan, order = stored.history.plan, None
     else:
-        order = _order(kit, wanted, Sources.of(None, options), options.contracts, minimum)
+        order = make_order(kit, wanted, options, minimum)
         plan = order.plan
-    if options.test is not None:  # a mistake in it is named now, and not after hours of training
-        with Scratch(folder.path) as scratch:
-            Table.read(options.test, flow_features(plan.schema), scratch).rows(plan.schema)
+    check_test(options.test, plan, folder.path)
 
     with Admin(kit) as admin:
         admin.ask(Request(verb="start" if order else "resume", run=plan.run, order=order))
@@ -78,19 +77,31 @@ def train(
             if not status.step:
                 folder.discard_unfinished()  # there is nothing to go on from
             raise FedidsError(status.note or f"Run {plan.run:.8} is stopped after {status.step} steps.")
-        if plan.blind and not status.delivered:
-            raise FedidsError("The run has ended, but no site has made a model of it. Each site's own log says why.")
         content = admin.ask(Request(verb="fetch", run=plan.run), math.inf).checkpoint
-    log.info("%d of %d sites have the model.", len(status.delivered), len(kit.roster.sites))
-    return _bring_back(folder, content, options.test)
+    return write_result(
+        folder, Checkpoint.parse(content, "The server's checkpoint"), status.delivered, kit, options.test
+    )
 
 
-def _order(kit: Kit, recipe: Recipe, sources: Sources, contracts: Path | None, minimum: int) -> Order:
+def check_test(test: Path | None, plan: Plan, folder: Path) -> None:
+    """Name a mistake in the test rows now, and not after hours of training."""
+    if test is not None:
+        with Scratch(folder) as scratch:
+            Table.read(test, flow_features(plan.schema), scratch).rows(plan.schema)
+
+
+def check_minimum(kit: Kit, minimum: int) -> None:
     if minimum > (sites := len(kit.roster.sites)):
         raise FedidsError(
             f"A total needs {minimum} sites, and the fleet has {sites}. Add a site, or give --min-sites {sites} "
             "here and to every site."
         )
+
+
+def make_order(kit: Kit, recipe: Recipe, options: RunOptions, minimum: int) -> Order:
+    """The order of a new run."""
+    check_minimum(kit, minimum)
+    sources = Sources.of(None, options)
     if recipe.coordinator and sources.coordinator_data is None:
         raise FedidsError("This recipe trains at the coordinator. Give its labelled rows with --coordinator-data.")
     if sources.exclude is not None and sources.coordinator_data is None:
@@ -100,7 +111,7 @@ def _order(kit: Kit, recipe: Recipe, sources: Sources, contracts: Path | None, m
     schema = _schema(sources, own)
     check_schema(schema)
     schema = schema.binary() if recipe.data.classes == "binary" else schema
-    plan = Plan(secrets.token_hex(16), recipe, schema, make_offer(contracts, recipe)[1])
+    plan = Plan(secrets.token_hex(16), recipe, schema, make_offer(options.contracts, recipe)[1])
     rows = coordinator_data(own, schema, recipe)
     Setup(plan, coordinator_data=rows)  # refuses what cannot go together
     return Order(plan=plan, minimum=minimum, rows=pack_rows(rows) if rows else None)
@@ -123,8 +134,13 @@ def _schema(sources: Sources, own: Table | None) -> Schema:
     return agree_schema(table, choose_label([table], sources), sources)[0]
 
 
-def _bring_back(folder: RunFolder, content: bytes, test: Path | None) -> Metrics:
-    received = Checkpoint.parse(content, "The server's checkpoint")
+def write_result(
+    folder: RunFolder, received: Checkpoint, takers: Collection[str], kit: Kit, test: Path | None
+) -> Metrics:
+    """Fill the folder of a finished run, whose model the sites in `takers` have."""
+    if received.history.plan.blind and not takers:
+        raise FedidsError("The run has ended, but no site has made a model of it. Each site's own log says why.")
+    log.info("%d of %d sites have the model.", len(takers), len(kit.roster.sites))
     checkpoint = Checkpoint(replace(received.history, inputs=_DEPLOYED), received.state)
     folder.save(checkpoint)
     plan, model = checkpoint.history.plan, None

@@ -70,7 +70,6 @@ def metrics_of(setup: Setup, state: State) -> Metrics:
     """What the totals tell about a run. The test scores are those of all the sites' own test rows together."""
     schema, profile, confusions = setup.schema, state[FleetProfile], state[Confusions]
     missing = (profile.rows - profile.present).astype(int).tolist()
-    tallies = curves.curves if (curves := state.get(Curves)) else np.empty((0, 2, 3))
     return {
         "format": 1,
         **summarise(confusions.test_confusion, schema.classes, schema.benign),
@@ -80,10 +79,16 @@ def metrics_of(setup: Setup, state: State) -> Metrics:
             "class_rows": dict(zip(schema.classes, profile.class_rows.astype(int).tolist(), strict=True)),
             "missing": {column.name: count for column, count in zip(schema.numbers, missing, strict=True) if count},
         },
-        "curves": {"training": _curve(tallies[:, 0]), "validation": _curve(tallies[:, 1])},
+        "curves": curves_of(state),
         "budget": _budget(setup, state) if setup.recipe.novelty else None,
         **_guarantee(setup.recipe),
     }
+
+
+def curves_of(state: State) -> dict[str, dict[str, list[float | None]]]:
+    """The loss and the accuracy of each round so far."""
+    tallies = curves.curves if (curves := state.get(Curves)) else np.empty((0, 2, 3))
+    return {"training": _curve(tallies[:, 0]), "validation": _curve(tallies[:, 1])}
 
 
 def attendance_of(checkpoint: Checkpoint) -> Metrics:

@@ -61,13 +61,8 @@ class RunFolder:
         checkpoint = self._work / CHECKPOINT_FILE
         if resume and checkpoint.exists():
             stored = Checkpoint.load(checkpoint)
-            began = stored.history.plan.recipe
-            # A built-in recipe may have changed since the run began, so its name stands for the run's own.
-            named = began if recipe is None or str(recipe) == began.base else recipe
-            before, now = began.settings(), resolve_recipe(named, options.changes).settings()
-            if changed := [f"{key}={before.get(key)}" for key in before | now if before.get(key) != now.get(key)]:
-                raise self.started(f"with {', '.join(changed[:3])}")
-            return began, stored
+            self.check_recipe(stored.history.plan.recipe, recipe, options)
+            return stored.history.plan.recipe, stored
         taken = [name for name in _FILES if (self.path / name).exists()]
         if options.overwrite or not taken:
             return resolve_recipe(recipe or "default", options.changes), None
@@ -75,6 +70,14 @@ class RunFolder:
             raise FedidsError(f"{self.path} holds an unfinished run. Go on with --resume, or use --overwrite.")
         found = "a finished run" if checkpoint.exists() else taken[0]
         raise FedidsError(f"{self.path} already holds {found}. Choose another --out, or replace it with --overwrite.")
+
+    def check_recipe(self, began: Recipe, recipe: File | Recipe | None, options: RunOptions) -> None:
+        """Refuses to resume with other settings than those that the run began with."""
+        # A built-in recipe may have changed since the run began, so its name stands for the run's own.
+        named = began if recipe is None or str(recipe) == began.base else recipe
+        before, now = began.settings(), resolve_recipe(named, options.changes).settings()
+        if changed := [f"{key}={before.get(key)}" for key in before | now if before.get(key) != now.get(key)]:
+            raise self.started(f"with {', '.join(changed[:3])}")
 
     def begin(self, first: Checkpoint) -> None:
         """Make way for a new run."""

@@ -1,0 +1,1 @@
+"""A run as an ordinary job of an existing NVIDIA FLARE deployment."""
