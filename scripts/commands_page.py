@@ -13,8 +13,8 @@ INTRODUCTION = """\
 <!-- Written by `make docs`. Change the help texts in src/fedids/cli/, and not this page. -->
 # Commands
 
-`fedids COMMAND --help` also explains each argument. Results go to stdout and notes to stderr, and a mistake in the input
-gives exit status 2."""
+`fedids COMMAND --help` also explains each argument. Results go to stdout and notes to stderr, and a mistake in the
+input gives exit status 2."""
 
 
 def commands(group, path: str = "") -> Iterator[tuple[str, object]]:
