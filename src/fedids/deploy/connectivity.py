@@ -13,7 +13,7 @@ _TIMEOUT_S = 5
 
 @dataclass(frozen=True)
 class ConnectionProblem:
-    """`permanent` means that trying again with the same kits will not help."""
+    """Why a connection cannot be made. `permanent` means that trying again with the same kits will not help."""
 
     reason: str
     permanent: bool = False

@@ -53,7 +53,10 @@ def make_communicator(name: str) -> Any:
 
 
 class Driver(AioTcpDriver):  # type: ignore[misc]
-    """`admits(certified, claimed)` says whether the holder of a certificate may connect under a name."""
+    """Listens and connects for FLARE.
+
+    `admits(certified, claimed)` says whether the holder of a certificate may connect under a name.
+    """
 
     def __init__(self, context: ssl.SSLContext, admits: Callable[[str, str], bool]) -> None:
         super().__init__()

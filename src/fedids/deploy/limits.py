@@ -15,7 +15,9 @@ from fedids.training.recipe import Recipe
 
 
 class Limits(BaseModel, frozen=True, extra="forbid"):
-    """`draws` are the rows drawn in a round, and `batch_values` the numbers that one batch keeps in memory.
+    """What a site checks a run against before it takes part.
+
+    `draws` are the rows drawn in a round, and `batch_values` the numbers that one batch keeps in memory.
 
     Those named `min_` are floors, and the others ceilings. Trees are taken where the site's owner allows so many, or
     under an ε of at most `trees_epsilon`.

@@ -20,7 +20,9 @@ from fedids.tables.schema import Schema
 
 @dataclass(frozen=True)
 class Settings:
-    """`out` is the folder for the site's models, runs and site file. Each model is calibrated on `calibrate`.
+    """The options of `fedids fleet site`.
+
+    `out` is the folder for the site's models, runs and site file. Each model is calibrated on `calibrate`.
 
     If there are `schemas`, a run must have one of them. With an `epsilon`, all runs must stay within it together.
     """

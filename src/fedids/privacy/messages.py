@@ -13,6 +13,8 @@ from fedids.privacy.signatures import Proof, digest
 
 
 class Message(BaseModel):
+    """What all messages share: strict fields, and MessagePack on the wire."""
+
     model_config = ConfigDict(frozen=True, strict=True, extra="forbid", hide_input_in_errors=True)
 
     def pack(self) -> bytes:

@@ -26,7 +26,9 @@ _BLOCK_ROWS = 4096
 
 @dataclass(frozen=True)
 class LocalTraining:
-    """`row_weights` are the rows' relative chances of being drawn when `training.steps` is set.
+    """How one site trains in one round, and which rows it draws.
+
+    `row_weights` are the rows' relative chances of being drawn when `training.steps` is set.
 
     An epoch drops a last batch of fewer than `min_rows`, whose few rows would count for as much as a whole batch.
     `inputs` makes the network's inputs from the features of the rows that were drawn.

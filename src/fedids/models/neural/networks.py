@@ -19,6 +19,8 @@ CACHED_ROWS = 512
 
 
 class Network(nn.Module):
+    """An encoder followed by a classifier. Objectives that work on hidden values use the encoder alone."""
+
     def __init__(self, encoder: nn.Module, classifier: nn.Module) -> None:
         super().__init__()
         self.encoder = encoder

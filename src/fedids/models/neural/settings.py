@@ -16,6 +16,8 @@ MAX_CONTRASTIVE_BATCH = 8192  # the loss holds a number for every pair of views
 
 
 class RecipeTable(BaseModel):
+    """A table of a recipe's TOML file, which refuses unknown keys."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 

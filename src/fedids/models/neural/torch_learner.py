@@ -34,6 +34,8 @@ SCORED_CELLS = 65_536  # rows times width scored at a time: a CNN holds hundreds
 
 
 class TorchLearner:
+    """Trains, scores and exports a network in PyTorch. Its weights come and go as NumPy arrays."""
+
     def __init__(self, network: NetworkSettings | NetworkFactory, width: int, classes: int, device: str = "cpu"):
         self._design = network
         self._width = width

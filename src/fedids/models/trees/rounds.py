@@ -32,6 +32,8 @@ def _gradient_sums(*shape: int) -> Field:
 
 @dataclass
 class TreeRound(Round):
+    """What the steps of one round of boosting share."""
+
     family: "TreeFamily"
     number: int
     expendable = True

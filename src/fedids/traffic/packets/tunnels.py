@@ -87,6 +87,8 @@ KINDS = ("", *_FORMATS)
 
 
 class Tunnels:
+    """Opens tunnels batch by batch, and remembers which fragmented datagrams were a tunnel's."""
+
     def __init__(self) -> None:
         self._fragments = Fragments()
 

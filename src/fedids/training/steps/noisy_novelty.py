@@ -76,6 +76,8 @@ class Tail:
 
 @dataclass
 class MomentsStep(NoveltyStep):
+    """A step that sums over the normal rows, each clipped so that the noise can hide it."""
+
     def _vectors(self, view: View, mean: Array | float, radius: float) -> Iterator[Array]:
         """The normal rows less the mean, in batches, as whole numbers with a norm of at most `_NORM`."""
         for features in batches(view.features, view.normal):
