@@ -1,7 +1,5 @@
 """A kit: the folder that makes a machine one party of a fleet."""
 
-import fcntl
-import os
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -13,6 +11,7 @@ from cryptography.exceptions import InvalidSignature
 from pydantic import BaseModel, Field
 
 from fedids.errors import FedidsError, validating
+from fedids.files import lock_folder
 from fedids.privacy.keys import Roster
 
 SERVER, ADMIN, SITE = "server", "admin", "site"
@@ -44,6 +43,8 @@ class KitConfig(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
 
 @dataclass(frozen=True)
 class Kit:
+    """A party's kit as it was loaded: its folder, who the party is, and who else is in the fleet."""
+
     path: Path
     config: KitConfig
     roster: Roster
@@ -86,7 +87,7 @@ class Kit:
     def lock(self) -> None:
         """Hold the kit until this process ends: two processes under one name would keep disconnecting each other."""
         try:
-            fcntl.flock(os.open(self.path, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            lock_folder(self.path)
         except BlockingIOError:
             raise FedidsError(f"Another process is running with {self.path}. Stop it first.") from None
 

@@ -36,13 +36,18 @@ class Order(_Message):
 
 
 class Request(_Message):
+    """What the admin asks for. Only "start" brings an `order`."""
+
     verb: Literal["status", "start", "resume", "stop", "fetch"]
     run: RunId | None = None
     order: Order | None = None
 
 
 class RunStatus(_Message):
-    """`note` says why the run waits or has failed; `taking_part` and `left_out` are of the last step taken."""
+    """How far a run has come.
+
+    `note` says why the run waits or has failed; `taking_part` and `left_out` are of the last step taken.
+    """
 
     run: RunId
     recipe: str

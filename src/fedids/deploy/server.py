@@ -51,7 +51,7 @@ class Server:
         while True:
             if status := self._latest("running"):
                 self._attempt(status, self._train)
-            elif (status := self._latest("finished")) and self._owed(status) and self._opens(status):
+            elif (status := self._latest("finished")) and self._lacking_model(status) and self._has_its_key(status):
                 self._attempt(status, self._deliver)
             time.sleep(_POLL_S)
 
@@ -68,7 +68,7 @@ class Server:
             self._update(status, state="failed", note=str(error) or type(error).__name__)
 
     def _train(self, status: RunStatus, loop: RunLoop, checkpoint: Checkpoint) -> None:
-        if not self._opens(status):
+        if not self._has_its_key(status):
             raise FedidsError("The fleet's Paillier key was replaced, so the run's totals are lost. Start a new run.")
         log.info("Run %.8s: %d of %d steps are done.", status.run, checkpoint.step, len(loop.steps))
         self._update(status, step=checkpoint.step, steps=len(loop.steps))
@@ -105,13 +105,13 @@ class Server:
             raise _StoppedError
 
     def _deliver(self, status: RunStatus, loop: RunLoop, checkpoint: Checkpoint) -> None:
-        owed = self._owed(status)
+        owed = self._lacking_model(status)
         self._offered = self._offered & set(self._transport.connections().values()) | set(owed.values())
         if takers := loop.finish(checkpoint, owed):
             self._update(status, delivered=tuple(sorted({*status.delivered, *takers})))
             log.info("Run %.8s: the model went to %s.", status.run, listed(takers))
 
-    def _owed(self, status: RunStatus) -> dict[str, Connection]:
+    def _lacking_model(self, status: RunStatus) -> dict[str, Connection]:
         """The sites that lack the run's model. One that does not take it is asked again when it next connects."""
         ready = self._ready()
         return {name: to for name, to in ready.items() if name not in status.delivered and to not in self._offered}
@@ -120,7 +120,7 @@ class Server:
         connections = self._transport.connections().items()
         return {name: to for name, to in connections if name in self._kit.roster.signing and not to.awaited}
 
-    def _opens(self, status: RunStatus) -> bool:
+    def _has_its_key(self, status: RunStatus) -> bool:
         return status.privacy != "paillier" or status.paillier_key == self._key
 
     def _answer(self, peer: str, content: bytes) -> bytes | None:
@@ -128,12 +128,12 @@ class Server:
             return None
         try:
             with self._lock, validating("The server does not understand this", "Use one version of fedids."):
-                reply = self._obey(Request.model_validate_json(content))
+                reply = self._carry_out(Request.model_validate_json(content))
         except (FedidsError, OSError) as error:
             reply = Reply(refusal=str(error))
         return reply.model_dump_json().encode()
 
-    def _obey(self, request: Request) -> Reply:
+    def _carry_out(self, request: Request) -> Reply:
         """Every request may safely come twice, since the admin repeats one whose answer was lost."""
         run, running = request.run, self._latest("running")
         if request.verb in ("start", "resume") and running and running.run != run:
