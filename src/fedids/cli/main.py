@@ -3,6 +3,7 @@
 import atexit
 import gc
 import logging
+import os
 import sys
 from io import TextIOWrapper
 from typing import Annotated
@@ -79,6 +80,8 @@ def main() -> None:
     # Looking for garbage among the imports, as they load and again at the exit, takes a tenth of a short command.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    # As NumPy loads, OpenBLAS starts a thread for each core. They gain nothing on small matrices, and spin when idle.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     log = logging.getLogger("fedids")

@@ -3,11 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeRemainingColumn
-from rich.progress import Progress as Bar
-from rich.table import Table
 
 from fedids.progress import Progress
 from fedids.text import printable
@@ -22,6 +18,9 @@ def say(text: str) -> None:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print names in the first column and figures, right-aligned, in the others."""
+    from rich import box
+    from rich.table import Table
+
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for position, name in enumerate(header):
         table.add_column(printable(name), justify="right" if position else "left", overflow="fold")
@@ -33,6 +32,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
     """Yield `report(what, done, total)`, which moves a bar where stderr is a terminal."""
+    from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeRemainingColumn
+    from rich.progress import Progress as Bar
+
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
     with Bar(*columns, console=stderr, transient=True, redirect_stdout=False, disable=not stderr.is_terminal) as bar:
         task = bar.add_task("starting", total=None)

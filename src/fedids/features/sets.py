@@ -77,7 +77,9 @@ class FlowFeatures(FeatureSet):
     @cached_property
     def _columns(self) -> dict[str, pl.Expr]:
         # A port's number is no quantity: 22 is no closer to 23 than to 443.
-        names = [next(name for name, end in _PORT_RANGES.items() if port < end) for port in range(2**16)]
+        names: list[str] = []
+        for name, end in _PORT_RANGES.items():
+            names += [name] * (end - len(names))
         for port, name in self._services.items():
             names[port] = name
         has_ports = pl.col("protocol").is_in(["tcp", "udp"])
