@@ -105,7 +105,8 @@ class Recorder:
             if self._has_failed:
                 _log.info(f"Incidents are recorded in {path} again.")
             self.path, self._has_failed = path, False
-        self._evidence = self._evidence.map(lambda rows: rows.filter(is_within(rows, cases) & ~is_within(rows, spans)))
+        waiting = self._evidence.map(lambda rows: rows.filter(is_within(rows, cases)))
+        self._evidence = waiting.map(lambda rows: rows.filter(~is_within(rows, spans)))
         self._incidents, self._changes, self.status, self._has_new_evidence = {}, [], None, False
 
 

@@ -38,9 +38,9 @@ class HabitLearner:
         tunnels = traffic.tunnels.with_columns(service="kind", answered=1, connections=0, **when)
         outside = flows.filter(client_zone=LOCAL, server_zone=INTERNET).unique("dst_ip", keep="last")
         peaks = (
-            self.totals.add(name, traffic)
-            .filter(FAR_BEYOND * pl.col("total") > MEASURES[name].floor)
-            .select("key", last, measure=pl.lit(name), peak="total")
+            self.totals.add(name, traffic, FAR_BEYOND * pl.col("total") > MEASURES[name].floor).select(
+                "key", last, measure=pl.lit(name), peak="total"
+            )
             for name in MEASURES
         )
         is_opened = ~pl.col("continued") & (not is_counted)
@@ -70,16 +70,17 @@ class HabitLearner:
 def speakers(traffic: SiteTraffic) -> pl.DataFrame:
     """Each time that a local device is known to have sent something: `ip`, `device`, `time` and `duration_s`."""
     # A logger may not count a host's own packets. Any answer but a stranger's SYN or reset shows that it asked.
-    flows, is_answered = traffic.flows, (pl.col("dst_packets") > 0) & (pl.col("dst_flags") == "")
+    flows, is_answered = traffic.flows.lazy(), (pl.col("dst_packets") > 0) & (pl.col("dst_flags") == "")
     is_sent = (pl.col("src_packets") > 0) | pl.col("is_established") | is_answered
     parts = (
         flows.filter(is_sent, client_zone=LOCAL).select("time", "duration_s", ip="src_ip", device="client"),
         flows.filter(pl.col("dst_packets") > 0, server_zone=LOCAL).select(
             "time", "duration_s", ip="dst_ip", device="server"
         ),
-        traffic.claims.select("time", duration_s=0.0, ip="ip", device="device"),
+        traffic.claims.lazy().select("time", duration_s=0.0, ip="ip", device="device"),
     )
-    return pl.concat(parts)
+    # Lazily, so that only these few columns are copied.
+    return pl.concat(parts).collect(engine="in-memory")
 
 
 def _presence(heard: pl.DataFrame, slot_s: int, habits: Habits, silent: Sequence[str]) -> pl.DataFrame:

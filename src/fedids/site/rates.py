@@ -12,12 +12,13 @@ from fedids.site.networks import INTERNET, LOCAL
 FAR_BEYOND = 5
 """A total stands out at this many times its peak."""
 _MOST_KEYS = 50_000
+_IS_FROM_LOCAL = pl.col("client_zone") == LOCAL
 
 
 class Measure(NamedTuple):
     """`rows` gives records with a `key` and an `amount`, which are totalled over each `window_s` of the clock.
 
-    A total is never remarked on below `floor`.
+    A record without a key is not counted. A total is never remarked on below `floor`.
     """
 
     window_s: int
@@ -25,37 +26,37 @@ class Measure(NamedTuple):
     rows: Callable[[SiteTraffic], pl.DataFrame]
 
 
+def _client_and(column: str) -> pl.Expr:
+    return pl.concat_str("client", column, separator=" ")
+
+
 def _share_in(window_s: int) -> pl.Expr:
     """A log has one row for a whole connection, of which only so much can fall in a window."""
     return window_s / pl.col("duration_s").clip(lower_bound=window_s)
 
 
-def _flows(traffic: SiteTraffic) -> pl.DataFrame:
-    """All but the lone packets of a flood from forged addresses, which add up to nothing for any one of them."""
-    return traffic.flows.filter(~may_be_forged() | (pl.col("src_packets") != 1))
+def _flows(traffic: SiteTraffic, is_counted: pl.Expr, key: pl.Expr, amount: pl.Expr | int) -> pl.DataFrame:
+    """The lone packets of a flood from forged addresses add up to nothing for any one of them, and never count."""
+    key = pl.when(is_counted, ~may_be_forged() | (pl.col("src_packets") != 1)).then(key)
+    return traffic.flows.with_columns(key=key, amount=amount)
 
 
 def _connections(traffic: SiteTraffic) -> pl.DataFrame:
     """A device's own by service, and those that reach it from a few peers on the internet. A flood has many."""
-    is_own = (pl.col("client_zone") == LOCAL) & ((pl.col("src_packets") > 0) | pl.col("is_established"))
+    is_own = _IS_FROM_LOCAL & ((pl.col("src_packets") > 0) | pl.col("is_established"))
     is_few = pl.col("dst_peers_1m") < FLOOD_SOURCES
     is_inbound = (pl.col("client_zone") == INTERNET) & (pl.col("server_zone") == LOCAL) & is_few
-    key = pl.when(is_own).then(pl.col("client") + " " + pl.col("service")).otherwise("server")
-    return _flows(traffic).filter(is_own | is_inbound, continued=False).with_columns(key=key, amount=1)
+    key = pl.when(is_own).then(_client_and("service")).otherwise("server")
+    return _flows(traffic, (is_own | is_inbound) & ~pl.col("continued"), key, 1)
 
 
 def _packets(traffic: SiteTraffic) -> pl.DataFrame:
-    flows = _flows(traffic).filter(use="industrial", client_zone=LOCAL)
-    return flows.with_columns(
-        key=pl.col("client") + " " + pl.col("service"), amount=pl.col("src_packets") * _share_in(600)
-    )
+    is_counted = _IS_FROM_LOCAL & (pl.col("use") == "industrial")
+    return _flows(traffic, is_counted, _client_and("service"), pl.col("src_packets") * _share_in(600))
 
 
 def _bytes(traffic: SiteTraffic) -> pl.DataFrame:
-    key = pl.col("client") + " " + pl.col("server_zone")
-    return (
-        _flows(traffic).filter(client_zone=LOCAL).with_columns(key=key, amount=pl.col("src_ip_bytes") * _share_in(3600))
-    )
+    return _flows(traffic, _IS_FROM_LOCAL, _client_and("server_zone"), pl.col("src_ip_bytes") * _share_in(3600))
 
 
 def _orders(traffic: SiteTraffic) -> pl.DataFrame:
@@ -95,12 +96,14 @@ class Totals:
 
     carried: dict[str, dict[str, tuple[int, float]]] = field(default_factory=dict)
 
-    def add(self, name: str, traffic: SiteTraffic) -> pl.DataFrame:
-        """A measure's rows, each with the `total` of its key in its window so far."""
+    def add(self, name: str, traffic: SiteTraffic, is_wanted: pl.Expr) -> pl.DataFrame:
+        """Those of a measure's rows whose `total`, that of their key in their window so far, is wanted."""
         measure, carried = MEASURES[name], self.carried.setdefault(name, {})
-        rows = measure.rows(traffic).with_columns(window=(pl.col("time") // measure.window_s).cast(pl.Int64))
-        if rows.is_empty():
-            return rows.with_columns(total=0.0)
+        records = measure.rows(traffic)
+        if not records["key"].count():
+            return records.clear().with_columns(total=0.0)
+        window = (pl.col("time") // measure.window_s).cast(pl.Int64)
+        rows = records.select("key", "amount", window=window).with_row_index().drop_nulls("key")
         before = [(key, *carried[key]) for key in rows["key"].unique() if key in carried]
         earlier = pl.DataFrame(before, {"key": pl.String, "window": pl.Int64, "total": pl.Float64}, orient="row")
         rows = rows.join(earlier, ["key", "window"], "left", maintain_order="left").with_columns(
@@ -112,4 +115,5 @@ class Totals:
                 carried[key] = window, total
         if len(carried) > _MOST_KEYS:  # as in a flood from forged addresses, whose totals are the smallest
             self.carried[name] = dict(sorted(carried.items(), key=lambda item: item[1])[-_MOST_KEYS // 10 :])
-        return rows
+        wanted = rows.filter(is_wanted)
+        return records[wanted["index"]].with_columns(wanted["total"])

@@ -49,23 +49,24 @@ def flag_letters(bits: pl.Expr) -> pl.Expr:
     return pl.lit(pl.Series(spelt)).gather(bits & 7)
 
 
-def _sent(side: str, letter: str) -> pl.Expr:
-    return pl.col(f"{side}_flags").str.contains(letter, literal=True)
+def has_sent(side: str, letter: str) -> pl.Expr:
+    """Whether "src" or "dst" sent a TCP flag. Polars searches bytes twice as fast as text."""
+    return pl.col(f"{side}_flags").cast(pl.Binary).bin.contains(letter.encode())
 
 
 def _is_reset() -> pl.Expr:
-    return _sent("src", "R") | _sent("dst", "R")
+    return has_sent("src", "R") | has_sent("dst", "R")
 
 
 def _is_closed() -> pl.Expr:
-    return _sent("src", "F") & _sent("dst", "F")
+    return has_sent("src", "F") & has_sent("dst", "F")
 
 
 def state() -> pl.Expr:
     """One of `STATES`. "partial" is TCP with no handshake in sight; answered UDP and ICMP are "open"."""
     tests = {
-        "partial": (pl.col("protocol") == "tcp") & ~_sent("src", "S") & ~_sent("dst", "S"),
-        "refused": _sent("dst", "R") & ~_sent("dst", "S"),
+        "partial": (pl.col("protocol") == "tcp") & ~has_sent("src", "S") & ~has_sent("dst", "S"),
+        "refused": has_sent("dst", "R") & ~has_sent("dst", "S"),
         "unanswered": is_one_way(),
         "reset": _is_reset(),
         "closed": _is_closed(),
@@ -79,15 +80,15 @@ def is_one_way() -> pl.Expr:
 
 def is_failed() -> pl.Expr:
     """Whether a flow went unanswered, or was refused with a reset."""
-    return is_one_way() | (_sent("dst", "R") & ~_sent("dst", "S"))
+    return is_one_way() | (has_sent("dst", "R") & ~has_sent("dst", "S"))
 
 
 def is_established() -> pl.Expr:
     """Whether both ends took part, which a forged source cannot bring about. A mirror may show only one end."""
-    is_accepted = _sent("src", "S") & _sent("dst", "S") & (pl.col("src_packets") != 1)
-    was_open = ~_sent("src", "S") & ~is_one_way() & ~_is_reset()
+    is_accepted = has_sent("src", "S") & has_sent("dst", "S") & (pl.col("src_packets") != 1)
+    was_open = ~has_sent("src", "S") & ~is_one_way() & ~_is_reset()
     is_tcp_open = (
-        is_accepted | was_open | pl.any_horizontal(_sent(end, "S") & _sent(end, "F") for end in ("src", "dst"))
+        is_accepted | was_open | pl.any_horizontal(has_sent(end, "S") & has_sent(end, "F") for end in ("src", "dst"))
     )
     return pl.when(pl.col("protocol") == "tcp").then(is_tcp_open).otherwise(~is_one_way())
 
@@ -130,18 +131,20 @@ def is_lasting() -> pl.Expr:
     is_left_open = ~is_one_way() & ~_is_reset() & ~_is_closed()
     # The end of one that began out of sight is told from a probe, which gets a single reset.
     is_ending = ~is_opening() & ~is_one_way() & (_is_closed() | (pl.col("dst_packets") > 1))
-    is_attempt = pl.when(_sent("dst", "S")).then(pl.col("src_packets") <= 1).otherwise(_sent("src", "S") & is_failed())
+    is_attempt = (
+        pl.when(has_sent("dst", "S")).then(pl.col("src_packets") <= 1).otherwise(has_sent("src", "S") & is_failed())
+    )
     return pl.col("continued") | (is_long | (pl.col("protocol") == "tcp") & (is_left_open | is_ending)) & ~is_attempt
 
 
 def is_opening() -> pl.Expr:
     """Whether a connection may have begun with this row, and was not just met in mid-stream."""
-    return ~pl.col("continued") & ((pl.col("protocol") != "tcp") | _sent("src", "S") | _sent("dst", "S"))
+    return ~pl.col("continued") & ((pl.col("protocol") != "tcp") | has_sent("src", "S") | has_sent("dst", "S"))
 
 
 def due_ms() -> pl.Expr:
     """When a live meter knows enough to report a flow. It follows from the row alone, so every source agrees on it."""
-    is_over = _is_reset() | _is_closed() | (_sent("src", "S") & (pl.col("dst_packets") == 0))
+    is_over = _is_reset() | _is_closed() | (has_sent("src", "S") & (pl.col("dst_packets") == 0))
     is_dns = (pl.col("protocol") == "udp") & pl.any_horizontal(pl.col("src_port", "dst_port").is_in(DNS_PORTS))
     idle_s = pl.when(is_over).then(LINGER_S).when(is_dns).then(DNS_IDLE_S).otherwise(REPORT_EVERY_S)
     wait_s = (pl.col("duration_s") + idle_s).clip(upper_bound=REPORT_EVERY_S)

@@ -14,6 +14,7 @@ from fedids.site.networks import INTERNET, LOCAL, PRIVATE
 from fedids.site.patterns import AMOUNTS, PATTERN_COLUMNS, command_detail, is_outside, subnet, zone_of
 from fedids.site.rates import MEASURES
 from fedids.site.tables import JUDGED_FLOW_COLUMNS
+from fedids.tables.cells import by_spelling
 from fedids.traffic.records import COMMAND_COLUMNS
 
 CONVERSATION_KINDS = ("new-device", "new-conversation", "internet")
@@ -48,7 +49,7 @@ class Judged:
             is_online=is_outbound & ~is_inbound,
         )
         is_online = pl.col("is_online")
-        peer = pl.when(is_online).then(subnet(pl.col("dst_ip"))).otherwise("dst_ip")
+        peer = pl.when(is_online).then(_subnets(findings["dst_ip"])).otherwise("dst_ip")
         is_model, window_s = _KIND.is_in(MODEL_KINDS), {name: own.window_s for name, own in MEASURES.items()}
         margin_s = pl.col("detail").replace_strict(window_s, default=0)
         is_session = (_FAMILY == "flow") & (pl.col("protocol") == "tcp") & (pl.col("packets") > _PROBE_PACKETS)
@@ -103,8 +104,8 @@ class Judged:
         """For each flow, whether the site has no such conversation, or none with that part of the internet."""
         if not self.observed:
             return pl.repeat(False, self.flows.height, eager=True)
-        is_used = subnet(pl.col("dst_ip")).is_in(self.observed.habits["internet_peers"]["subnet"].implode())
-        is_elsewhere = self.observed.traffic.flows.select((pl.col("server_zone") == INTERNET) & ~is_used).to_series()
+        flows, used = self.observed.traffic.flows, self.observed.habits["internet_peers"]["subnet"]
+        is_elsewhere = (flows["server_zone"] == INTERNET) & ~_subnets(flows["dst_ip"]).is_in(used.implode())
         return ~self.observed.is_known | is_elsewhere
 
     @staticmethod
@@ -172,6 +173,10 @@ def _family() -> pl.Expr:
         .then(pl.lit("flow"))
         .otherwise("kind")
     )
+
+
+def _subnets(addresses: pl.Series) -> pl.Series:
+    return by_spelling(addresses, lambda distinct: pl.select(subnet(pl.lit(distinct))).to_series())
 
 
 def _unless(families: tuple[str, ...], value: pl.Expr) -> pl.Expr:

@@ -12,6 +12,7 @@ from fedids.site.networks import MULTICAST
 from fedids.traffic.protocols import PROTOCOLS
 
 _ALIKE = ("src_ip", "dst_ip", "protocol", "function", "operation")
+_LEARNED = ("client", "server", "protocol", "function", "operation")
 _SESSION_STEPS = pl.DataFrame(
     [(name, key) for name, own in PROTOCOLS.items() for key in own.functions.get("other", ()) if isinstance(key, int)],
     {"protocol": pl.String, "function": pl.Int32},
@@ -27,7 +28,7 @@ def find(observed: Observed) -> pl.DataFrame:
     broadcast, and anything short of control in a conversation that was learned from its headers alone.
     """
     learned, commands = observed.habits["commands"], observed.traffic.commands
-    commands = commands.filter(~has_row(commands, learned, "client", "server", "protocol", "function", "operation"))
+    commands = commands.join(learned, _LEARNED, how="anti", maintain_order="left")
     if commands.is_empty():
         return findings(commands, "command")
     by_minute = commands.group_by(*_ALIKE, minute=pl.col("time") // 60, maintain_order=True)

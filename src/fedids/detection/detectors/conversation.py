@@ -10,13 +10,14 @@ from fedids.detection.findings import MANY, NO_FINDINGS, Kind, findings
 from fedids.site.behaviours import CONNECT, behaviour
 from fedids.site.conversations import CONVERSATION, may_be_forged
 from fedids.site.networks import INTERNET, LOCAL
+from fedids.traffic.flows import has_sent
 
 _MIRRORS = ("erspan", "tzsp")
 _CLIENT, _SERVER, _USE = pl.col("client"), pl.col("server"), pl.col("use")
 _IS_WORK, _IS_SENSITIVE = _USE != "upkeep", _USE.is_in(["industrial", "login"])
 _IS_TCP_SESSION = pl.col("is_established") & (pl.col("protocol") == "tcp")
 _IS_INSIDE, _IS_OUTSIDE = (pl.col("server_zone") == zone for zone in (LOCAL, INTERNET))
-_HAS_SYN = pl.col("src_flags").str.contains("S")
+_HAS_SYN = has_sent("src", "S")
 _HAS_CLIENT = _HAS_SYN | pl.col("name").is_not_null()
 """Without a handshake or a known port, it is a guess who the client is."""
 

@@ -9,6 +9,7 @@ import polars as pl
 from fedids.site.conversations import CONVERSATION, SiteTraffic
 from fedids.site.habits import Habits
 from fedids.site.roles import Roles
+from fedids.traffic.flows import has_sent
 
 _LONG_HISTORY_HOURS = 7 * 24
 _MOST_REMEMBERED = 20_000
@@ -32,7 +33,7 @@ class Observed:
     def is_known(self) -> pl.Series:
         """For each flow, whether its conversation was learned. Without a handshake, either way round will do."""
         flows = self.traffic.flows
-        is_guessed = ~pl.col("src_flags").str.contains("S") & pl.col("name").is_null()
+        is_guessed = ~has_sent("src", "S") & pl.col("name").is_null()
         turned = has_row(flows, self.habits["conversations"], client="server", server="client")
         return flows.select(
             has_row(flows, self.habits["conversations"], *CONVERSATION) | is_guessed & turned

@@ -27,7 +27,7 @@ class Rates:
     def _beyond(self, name: str, observed: Observed) -> pl.DataFrame:
         """A finding where a total passes its limit, and again each time that it doubles."""
         kind, floor, total = _KINDS.get(name, "rate"), MEASURES[name].floor, pl.col("total")
-        rows = self.totals.add(name, observed.traffic).filter(total >= floor)
+        rows = self.totals.add(name, observed.traffic, total >= floor)
         if rows.is_empty():
             return findings(rows, kind)
         rows = rows.join(

@@ -8,6 +8,7 @@ from fedids.detection.detectors.observed import Observed, has_row, remember
 from fedids.detection.findings import MANY, Finding, as_frame, each, findings
 from fedids.site.conversations import PING, may_be_forged
 from fedids.site.networks import LOCAL
+from fedids.traffic.flows import has_sent
 
 SWEEP_S = 86_400
 _ENOUGH = {"hosts": 5, "ports": MANY, "arp": 2 * MANY}
@@ -55,5 +56,5 @@ def _probes(observed: Observed) -> pl.DataFrame:
     has_server_port = pl.col("name").is_not_null() | (pl.col("dst_port") < _SERVER_PORTS)
     is_datagram = (pl.col("protocol") == "udp") & (pl.col("use") != "upkeep") & has_server_port
     is_expected = has_row(flows, observed.roles.work, "client", "service") & pl.col("is_established")
-    is_probe = (pl.col("src_flags").str.contains("S") | is_datagram) & ~is_expected | (pl.col("service") == PING)
+    is_probe = (has_sent("src", "S") | is_datagram) & ~is_expected | (pl.col("service") == PING)
     return flows.filter(is_probe, observed.is_device("client") | ~may_be_forged())
