@@ -103,9 +103,9 @@ class Tracker:
     def _passed(self, flows: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:
         """The flows without a flag that can matter: those of hosts that have a case, or get one in this batch."""
 
-        def suspects(*kinds: Kind) -> set[str]:
-            found = findings.filter(pl.col("kind").is_in(kinds))["subject"].unique()
-            return set(found).union(*(self.cases[kind] for kind in kinds))
+        def suspects(*kinds: Kind) -> pl.Series:
+            known = pl.Series([host for kind in kinds for host in self.cases[kind]], dtype=pl.String)
+            return known.append(findings["subject"].filter(findings["kind"].is_in(kinds))).implode()
 
         matters = pl.col("src_ip").is_in(suspects("scan", "anomaly")) | pl.col("dst_ip").is_in(suspects("flood"))
         kind = pl.when("is_scanning").then(pl.lit("scan")).otherwise(pl.lit("anomaly")).alias("kind")

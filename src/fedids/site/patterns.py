@@ -27,7 +27,9 @@ _EXACT, _WIDER, _ANY = range(3)
 def subnet(address: pl.Expr) -> pl.Expr:
     """The subnet around an address. Any other text stays as it is."""
     ipv6 = pl.when(address.str.contains(r"^[^/]*(::|(:[^:/]*){7})[^/]*$")).then(address)
-    return pl.coalesce(ipv6.map_elements(subnet_of, pl.String), address.str.replace(r"^([\d.]+)\.\d+$", "${1}.0/24"))
+    # Two patterns without a group take less time than one with.
+    ipv4 = pl.when(address.str.contains(r"^[\d.]+\.\d+$")).then(address.str.replace(r"\.\d+$", ".0/24"))
+    return pl.coalesce(ipv6.map_elements(subnet_of, pl.String), ipv4, address)
 
 
 def command_detail(protocol: str) -> pl.Expr:
@@ -58,8 +60,10 @@ def merged(patterns: pl.DataFrame, *owner: str) -> pl.DataFrame:
     group, patterns = (*owner, "family", "zone", "is_session"), _summed(patterns, owner)
 
     def widened(name: str, value: pl.Expr, most: pl.Expr | int, is_wide: pl.Expr) -> pl.DataFrame:
-        must = ((pl.col(name).n_unique() > most) | is_wide.any()).over(group) & (pl.col(name) != value)
-        changed = {name: value, "is_new": pl.lit(False)} | ({"device": value} if name == "source" else {})
+        wider = pl.lit(patterns.with_columns(wider=value)["wider"])
+        is_many = ((pl.col(name).n_unique() > most) | is_wide.any()).over(group)
+        must = patterns.select(is_many & (pl.col(name) != wider)).to_series()
+        changed = {name: wider, "is_new": pl.lit(False)} | ({"device": wider} if name == "source" else {})
         return patterns.with_columns(pl.when(must).then(new).otherwise(old).alias(old) for old, new in changed.items())
 
     for end in ("source", "destination"):
