@@ -56,7 +56,7 @@ BAD = {
     "changed zip": (flipped(PACKED["zip"]), "damaged"),
     "empty zip": (zipped(), "holds 0 files"),
     "two files": (zipped("a.csv", "b.csv"), "holds 2 files"),
-    "workbook": (zipped("[Content_Types].xml", "xl/workbook.xml"), "spreadsheet"),
+    "document": (zipped("[Content_Types].xml", "word/document.xml"), "office document"),
     "xz": (lzma.compress(b"a,b\n"), "packed with xz.*`unxz`"),
     "cut zstd": (PACKED["zstd"][:9000], "damaged"),
     "bzip2": (bz2.compress(b"a,b\n", 1), "packed with bzip2.*`bunzip2`"),

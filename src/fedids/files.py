@@ -1,5 +1,6 @@
 """Reading settings, writing files that a crash cannot leave half written, locking a folder, and hashing source."""
 
+import errno
 import hashlib
 import os
 import secrets
@@ -26,13 +27,18 @@ def write_atomically(path: Path, content: bytes | Iterable[bytes], *, secret: bo
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error  # and not the draft, or no file at all
     finally:
         draft.unlink(missing_ok=True)
 
 
 @contextmanager
-def sole_writer(folder: Path) -> Iterator[None]:
-    """Hold an output folder, or fail at once if another run does. The lock ends with the process, however that ends."""
+def sole_writer(folder: Path, going_on: str = "add --resume to the same command") -> Iterator[None]:
+    """Hold an output folder, or fail at once if another run does. The lock ends with the process, however that ends.
+
+    `going_on` says what to do after a full disk.
+    """
     if folder.is_file():
         raise FedidsError(f"{folder} is a file, and a run needs a folder. Choose another --out.")
     is_new = not folder.exists()
@@ -45,11 +51,20 @@ def sole_writer(folder: Path) -> Iterator[None]:
         raise FedidsError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from error
     try:
         yield
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
+        place = error.filename or folder
+        raise FedidsError(f"Cannot write {place}: {error.strerror}. Make room, and then {going_on}.") from error
     finally:
         if is_new:
             with suppress(OSError):
                 folder.rmdir()  # only if the run wrote nothing
         os.close(handle)
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def lock_folder(folder: Path) -> int:

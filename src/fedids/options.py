@@ -23,7 +23,9 @@ class InputOptions:
 
     test: Any = _option("FILE", "Rows to score on, instead of a fifth held out.")
     label: str | None = _option("COLUMN", "The label column, or 'none' to ignore labels.")
-    benign: str | Sequence[str] = _option("NAME", "A label that means normal traffic; may be repeated.", ())
+    benign: str | Sequence[str] = _option("NAME", "A label or shell pattern that means normal; may be repeated.", ())
+    label_from_names: bool = _option(None, "Label each table's rows by its file's or folder's name.", False)
+    drop: str | Sequence[str] = _option("COLUMN", "A column or shell pattern to leave out; may be repeated.", ())
     schema: File | None = _option("FILE", "An agreed schema.json.")
     exclude: File | None = _option("FILE", "A TOML file of hosts and periods not to learn from.")
     coordinator_data: Any = _option("FILE", "Labelled rows that the coordinator holds.")

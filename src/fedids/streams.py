@@ -1,5 +1,6 @@
 """The bytes of an input, whether it is plain, piped in, or packed with gzip, zstd or zip."""
 
+import codecs
 import gzip
 import io
 import re
@@ -17,6 +18,9 @@ if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
+
+WINDOWS_1252 = "fedids-windows-1252"
+"""For `decode`'s `errors`: bytes that are no UTF-8 are read as Excel's plain CSV has them."""
 
 _BUFFER_BYTES = 1 << 16
 _GZIP, _ZIP = b"\x1f\x8b", (b"PK\x03\x04", b"PK\x05\x06")
@@ -54,6 +58,13 @@ _NOT_DATA = re.compile(r"/$|(^|/)(\.|readme|licen[cs]e)[^/]*$", re.IGNORECASE)
 _DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, zstd.ZstdError)
 
 
+def _as_windows_1252(error: Any) -> tuple[str, int]:
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error(WINDOWS_1252, _as_windows_1252)
+
+
 @contextmanager
 def open_source(path: Path) -> Iterator[io.BufferedReader]:
     """Open a file, or standard input for "-", unpacking it as its first bytes require; its name does not matter."""
@@ -65,7 +76,7 @@ def open_source(path: Path) -> Iterator[io.BufferedReader]:
         elif _ZSTD.match(start):
             stream = _unpacked(stack.enter_context(zstd.ZstdFile(stream)), path)
         elif start.startswith(_ZIP):
-            stream = _unpacked(_open_only_member(stream, path, stack), path)
+            stream = _unzipped(stream, path, stack)
         else:
             _check_format(start, path)
         yield stream
@@ -108,17 +119,21 @@ def _open(path: Path) -> io.BufferedReader:
         raise FedidsError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def _open_only_member(stream: io.BufferedReader, path: Path, stack: ExitStack) -> io.BufferedIOBase:
+def _unzipped(stream: io.BufferedReader, path: Path, stack: ExitStack) -> io.BufferedReader:
+    """An archive's only file, or a workbook as it is."""
     if not stream.seekable():
         raise FedidsError("A zip archive cannot be read from a pipe. Give its path instead.")
     try:
         archive = stack.enter_context(zipfile.ZipFile(stream))
         names = [name for name in archive.namelist() if not _NOT_DATA.search(name)]
+        if "xl/workbook.xml" in names:
+            stream.seek(0)
+            return stream
         if "[Content_Types].xml" in names or "mimetype" in names:
-            raise FedidsError(f"{path} is a spreadsheet or another office document. Save the table as CSV.")
+            raise FedidsError(f"{path} is an office document, but no xlsx workbook. Save the table as CSV.")
         if len(names) != 1:
             raise FedidsError(f"{path} holds {len(names)} files, not one. Unpack it and name the files to read.")
-        return cast(io.BufferedIOBase, stack.enter_context(archive.open(names[0])))
+        return _unpacked(cast(io.BufferedIOBase, stack.enter_context(archive.open(names[0]))), path)
     except RuntimeError as error:
         raise FedidsError(f"{path} is encrypted or uses an unusual compression. Unpack it first.") from error
     except _DAMAGE as error:

@@ -17,6 +17,7 @@ from fedids.deploy.columns import check_cells, check_schema, pinned_schemas
 from fedids.deploy.kit import Kit
 from fedids.deploy.settings import Settings, policy_of
 from fedids.deploy.training import make_order
+from fedids.detection.model import Model
 from fedids.features.sets import FLOW_FEATURES
 from fedids.options import RunOptions
 from fedids.storage.frames import Frames
@@ -133,3 +134,46 @@ def test_status_lines_do_not_say_which_sites_hold_a_class(bench, privacy, holder
             return str(reason)
 
     assert lines(holders, "1" * 32) == lines("bcd"[-len(holders) :], "2" * 32)
+
+
+def test_an_alias_is_no_way_to_an_identifier(bench, caplog):
+    for site in SITES:
+        traffic_table(ROWS).with_columns(src_port=40_000 + 7 * pl.col("packets")).write_csv(
+            bench.folder / f"{site}.csv"
+        )
+    bench.start(SITES)
+    assert_turned_down(bench, changed(SCHEMA, Column(name="size", aliases=("src_port",))), caplog, "a source port")
+
+
+def test_only_a_sites_own_schema_names_the_columns_of_a_table_without_a_header(bench, caplog):
+    for site in SITES:
+        traffic_table(ROWS).drop("src_ip").write_csv(bench.folder / f"{site}.csv", include_header=False)
+    bench.start(SITES)
+    assert_turned_down(bench, SCHEMA, caplog, "has no header")
+    bench.start(SITES, schemas=(SCHEMA,))
+    assert bench.run_through("2" * 32) == list(SITES)
+
+
+def test_a_site_with_a_file_for_each_class(bench, caplog):
+    for site in SITES:
+        (folder := bench.folder / f"{site}.csv").unlink()
+        folder.mkdir()
+        for (name,), rows in traffic_table(ROWS).group_by("label"):
+            rows.drop("label").write_csv(folder / f"{name}.csv")
+    bench.start(SITES)
+    assert_turned_down(bench, SCHEMA, caplog, "Add --label-from-names")
+    bench.start(SITES, label_from_names=True)
+    assert bench.run_through("2" * 32) == list(SITES)
+    assert Model.parse(bench.model(), "a").session is not None  # It has learned the classes.
+
+
+def test_the_admin_may_drop_a_tables_columns(bench):
+    def columns(**options):
+        order = make_order(
+            Kit.load(bench.folder / "kits/admin", "admin"), Recipe.load("default"), RunOptions(**options), 3
+        )
+        return {column.name for column in order.plan.schema.columns}
+
+    assert columns(schema="nsl-kdd") - columns(schema="nsl-kdd", drop="s??_bytes") == {"src_bytes"}
+    with pytest.raises(FedidsError, match="features of traffic are fixed"):
+        columns(drop="duration")

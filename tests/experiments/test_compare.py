@@ -141,6 +141,16 @@ def test_a_site_that_federation_harms_is_named(tmp_path):
     assert pl.read_csv(tmp_path / "sites.csv").filter(own_verdict="lower")["site"].to_list() == ["odd"]
 
 
+def test_a_pooled_baseline_that_wins_is_named(tmp_path):
+    weak = compare(
+        tmp_path, settings={"training.rate": 1e-6}, rounds=1, baselines=["logistic-regression", "linear-svm"]
+    )
+    best = weak.summary().sort("macro_f1", maintain_order=True).filter(pl.col("macro_f1") == pl.col("macro_f1").max())
+    assert f"With all rows in one place, {best['training'][0]} does better" in " ".join(conclusions(weak))
+    assert weak.runs().filter(pl.col("training") != "federated")["roc_auc"].min() > 0.85
+    assert "does better" not in " ".join(conclusions(compare(tmp_path, traffic_table(), baselines=["pooled"])))
+
+
 def test_without_labels_nothing_is_called_better(tmp_path):
     comparison = compare(tmp_path, TABLE.drop("label"), baselines=BASELINES)
     assert [line.training for line in comparison.lines] == ["federated", "pooled", "alone"]

@@ -76,6 +76,7 @@ def test_rare_classes_and_missing_values(tmp_path):
     assert metrics["audit"]["missing"] == {"jitter": pytest.approx(0.25, abs=0.04)}
     assert cautions(metrics).keys() == {
         "A column that gives the label away",
+        "A column that gives one class away",
         "Classes too rare to score",
         "Missing values",
     }

@@ -38,6 +38,7 @@ def test_the_page_and_the_summary_name_the_site_whose_traffic_changed(tmp_path, 
     assert run.metrics["sites"]["changed"] == {
         "rows": 240,
         "part": "test",
+        "scores": None,
         "labelled": False,
         "checked": 60,
         "flagged": 30,

@@ -3,8 +3,9 @@ import polars as pl
 import pytest
 
 from fedids.errors import FedidsError
+from fedids.tables.identifiers import ADDRESS, ORIGIN, ROW_ID, SOURCE_PORT, TIME
 from fedids.tables.infer import find_label, infer_schema
-from fedids.tables.leaks import ADDRESS, LABEL, ORIGIN, ROW_ID, SOURCE_PORT, TIME
+from fedids.tables.leaks import LABEL
 from fedids.tables.reading import read_table
 
 ROWS = 300

@@ -78,6 +78,11 @@ SAVED = {
     "padded title": "Plant 7,,,,\nExported,2024,,,\n,,,,\n" + CLEAN,
     "title as wide as the table": "Plant 7, line 2, Monday, early shift, draft\n" + CLEAN,
     "units": HEAD + "B,pkts/s,,,\n" + BODY,
+    "dashes for units": HEAD + "-,-,,-,\n" + BODY,
+    "rules": between_rows("-----\n---,---,---,---,---\n=,=,=,=,=\n"),
+    "columns numbered from 0": "0,1,2,3,4\n" + CLEAN,
+    "columns numbered from 1": "1,2,3,4,5\n" + CLEAN,
+    "counts above the header": ",80,1.5,2,2\n" + CLEAN,
     "repeated header": between_rows(HEAD),
     "repeated header respelt": between_rows("\ufeff" + HEAD.upper()),
     "joined with titles": "Plant 7,,,,\n" + between_rows("Plant 7,,,,\n" + HEAD),
@@ -117,7 +122,7 @@ def test_a_missing_value_keeps_its_row_and_its_column(cell, blocks, caplog):
     assert "1 missing values, most in rate (1)" in caplog.text
 
 
-@pytest.mark.parametrize("row", ["-,-,-,-,-\n", "?,?,,?,\n"])
+@pytest.mark.parametrize("row", ["-,NaN,-,-,-\n", "?,?,,?,\n"])
 def test_a_row_of_nothing_but_missing_values_is_a_row(row):
     assert read(HEAD + row + BODY).rows() == [(None,) * 5, *TABLE.rows()]
 
@@ -159,7 +164,7 @@ def test_names_are_tidy_and_unique():
 def test_a_loose_quote_or_a_foreign_byte_loses_no_row(blocks):
     table = read((HEAD + BODY * 5 + '1,2,5" disk,0,Web \x96 XSS\n' + BODY * 5).encode("latin-1"))
     assert table.height == 31
-    assert table.row(15) == (1, 2, '5" disk', 0, "Web \ufffd XSS")
+    assert table.row(15) == (1, 2, '5" disk', 0, "Web \u2013 XSS")
 
 
 def test_two_loose_quotes_do_not_pair_up():
@@ -170,7 +175,6 @@ REFUSED = {
     "": "is empty",
     "\n \n": "is empty",
     HEAD: "no rows",
-    BODY: "has no header",
     "just some words\nand more\n": "not a table",
     '{"a": 1, "b": 2}\n': "JSON",
     CLEAN.encode("utf-16"): "not UTF-8",

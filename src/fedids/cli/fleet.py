@@ -35,7 +35,7 @@ AgreedSchema = Annotated[
 ]
 MinSites = Annotated[int, Option(min=1, metavar="N", help="The fewest sites that may make up a total.")]
 takes_fleet_options = options.takes_run_options(
-    "schema", "sites", "split", "coordinator_rows", "willingness", "device", "workers"
+    "label_from_names", "schema", "sites", "split", "coordinator_rows", "willingness", "device", "workers"
 )
 
 for command in (kits.init, kits.add, kits.remove, kits.renew):
@@ -69,6 +69,7 @@ def site(
     data: Annotated[Path, Option(metavar="PATH", help="The one file or folder that this site learns from.")],
     out: Annotated[Path | None, Option(metavar="DIR", help="Where to keep models.  [default: the kit]")] = None,
     exclude: options.Exclude = None,
+    label_from_names: options.LabelFromNames = False,
     allow: Annotated[
         list[str] | None, Option(metavar="paillier|none", help="Accept this privacy mode as well as masked.")
     ] = None,
@@ -109,6 +110,7 @@ def site(
         data=data,
         out=out,
         exclude=exclude,
+        label_from_names=label_from_names,
         allow=tuple(allow or ()),
         require=require,
         min_sites=min_sites,

@@ -13,7 +13,7 @@ from fedids.options import OPTIONS, Function
 
 _PAIRS = ("settings", "willingness")
 _TYPES: dict[str, Any] = {
-    **dict.fromkeys((*_PAIRS, "benign"), list[str] | None),
+    **dict.fromkeys((*_PAIRS, "benign", "drop"), list[str] | None),
     **dict.fromkeys(("test", "schema", "exclude", "coordinator_data", "contracts"), Path | None),
 }
 """Where the command line takes another type than Python does."""
@@ -38,6 +38,7 @@ RecipeName = Annotated[
 Resume = Annotated[bool, Option("--resume", help="Go on from the run's checkpoint.")]
 Overwrite = Annotated[bool, _run_option("overwrite")]
 Benign = Annotated[list[str] | None, _run_option("benign")]
+LabelFromNames = Annotated[bool, _run_option("label_from_names")]
 Exclude = Annotated[Path | None, _run_option("exclude")]
 Device = Annotated[Literal["cpu", "cuda"], _run_option("device")]
 

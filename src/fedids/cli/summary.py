@@ -8,14 +8,19 @@ from fedids.report.audit.checks import cautions
 from fedids.report.notices import guarantee, problems_of
 from fedids.text import percent, printable, some
 
+_SITE_SCORES = ("accuracy", "macro_f1", "recall", "false_alarm_rate")
+_MOST_SITES = 20
+
 
 def print_scores(metrics: dict[str, Any]) -> None:
     binary, unlabelled = metrics["binary"], metrics["unlabelled"]
     if metrics["rows"]:
         by_class = [
             (name, f"{scores['rows']:,}", *(percent(scores[key]) for key in ("precision", "recall", "f1")))
-            for name, scores in metrics["classes"].items()
-            if scores["rows"]
+            for (name, scores), predicted in zip(
+                metrics["classes"].items(), zip(*metrics["confusion"], strict=True), strict=True
+            )
+            if scores["rows"] or any(predicted)  # as macro-F1 counts them
         ]
         print_table(("class", "rows", "precision", "recall", "F1"), by_class)
         stdout.print(
@@ -23,6 +28,8 @@ def print_scores(metrics: dict[str, Any]) -> None:
             f"macro-F1 {percent(metrics['macro_f1'])}.\nAttack or benign: accuracy {percent(binary['accuracy'])}, "
             f"attacks caught {percent(binary['recall'])}, false alarms {percent(binary['false_alarm_rate'])}."
         )
+        if binary.get("roc_auc") is not None:
+            stdout.print(f"At any threshold: ROC-AUC {percent(binary['roc_auc'])}, PR-AUC {percent(binary['pr_auc'])}.")
     if unlabelled["rows"]:
         share = percent(unlabelled["flagged"] / unlabelled["rows"])
         stdout.print(
@@ -30,6 +37,19 @@ def print_scores(metrics: dict[str, Any]) -> None:
         )
     if unknown := metrics.get("unseen_labels"):
         stdout.print(printable(f"Labels that the model never saw in training: {', '.join(unknown)}."))
+
+
+def print_sites(metrics: dict[str, Any]) -> None:
+    """Only sites with labelled test rows of their own: those that one table was split among have none."""
+    sites = {name: site for name, site in metrics.get("sites", {}).items() if site["part"] == "test"}
+    rows = [
+        (name, f"{scores['rows']:,}", *(percent(scores[key]) for key in _SITE_SCORES))
+        for name, site in sites.items()
+        if (scores := site.get("scores"))
+    ]
+    if 1 < len(rows) <= _MOST_SITES:
+        stdout.print()
+        print_table(("site", "test rows", "accuracy", "macro-F1", "attacks caught", "false alarms"), rows)
 
 
 def print_audit(metrics: dict[str, Any]) -> None:
@@ -40,6 +60,7 @@ def print_audit(metrics: dict[str, Any]) -> None:
 def print_run(run: Run) -> None:
     if "binary" in run.metrics:
         print_scores(run.metrics)
+        print_sites(run.metrics)
     for problem in problems_of(run.metrics):
         stdout.print(printable(f"Problem: {problem}"))
     print_audit(run.metrics)

@@ -1,67 +1,100 @@
 """Settling the schema of a run on one machine, from its training rows alone."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from operator import methodcaller
 from pathlib import Path
 
 import polars as pl
 
+from fedids.data.class_files import refuse_class_files
 from fedids.data.known import KnownSet, recognise
 from fedids.data.sources import Sources, Table
 from fedids.errors import FedidsError
+from fedids.features.sets import feature_set
 from fedids.tables.cells import as_names, key, labels_in
+from fedids.tables.classes import MAX_CLASSES
+from fedids.tables.column_types import typed
 from fedids.tables.conform import conform
-from fedids.tables.infer import MAX_CLASSES, find_column, find_label, infer_schema
-from fedids.tables.labels import is_benign_label
-from fedids.tables.leaks import LABEL
+from fedids.tables.infer import find_column, find_label, infer_schema
+from fedids.tables.labels import is_benign_label, matching
+from fedids.tables.leaks import LABEL, possible_labels
 from fedids.tables.samples import stack
 from fedids.tables.schema import ATTACK, BENIGN, Schema
+from fedids.tables.vocabulary import is_undecided
 from fedids.text import listed
+
+log = logging.getLogger(__name__)
 
 LeftOut = dict[str, str]
 
 
-def choose_label(tables: Sequence[Table], sources: Sources) -> str | None:
-    """The label column. Some sites may lack it: their rows are unlabelled."""
+def choose_label(tables: Sequence[Table], sources: Sources, tests: Sequence[Table] = ()) -> str | None:
+    """The label column. Some sites may lack it, or all of them if the test rows have it: their rows are unlabelled."""
     if sources.label is not None and key(sources.label) == "none":
         return None
     frame = stack([table.frames.head(1000) for table in tables])
-    if sources.schema is not None and not (sources.label and frame.width):
-        return sources.label or Schema.load(Path(sources.schema)).label
+    if sources.given_schema and not (sources.label and frame.width):
+        return sources.label or sources.given_schema.label
     known = recognise(frame)
     if sources.label is None and known and key(known.label) in map(key, frame.columns):
         return known.label
-    return find_label(frame, sources.label, tables[0].source)
+    source, with_tests = tables[0].source, stack([frame, *(table.frames.head(1000) for table in tests)])
+    if sources.label is not None:
+        return find_label(with_tests, sources.label, source)
+    dropped = [name for wanted in as_names(sources.drop) for name in matching(with_tests.columns, wanted)]
+    found = (find_label(each.drop(set(dropped), strict=False), None, source) for each in (frame, with_tests))
+    return next(filter(None, found), None)
 
 
-def agree_schema(training: Table, label: str | None, sources: Sources) -> tuple[Schema, LeftOut]:
+def without_undecided(tables: Mapping[str, Table], label: str | None) -> dict[str, Table]:
+    """Among several inputs, one whose every row is called "unknown" has no labels: that is no class of attack."""
+    kept = dict(tables)
+    for name, table in tables.items() if label and len(tables) > 1 else ():
+        labels = {text for frame in table.frames for text in _labels(frame, label)}
+        if labels and all(map(is_undecided, labels)):
+            column = find_column(table.frames.empty, str(label), table.source)
+            kept[name] = replace(table, frames=table.frames.map(methodcaller("drop", column)))
+    return kept
+
+
+def agree_schema(
+    training: Table, label: str | None, sources: Sources, test: Table | None = None
+) -> tuple[Schema, LeftOut]:
     """The schema given, built in or inferred, and the reason for each column that it leaves out."""
     benign = as_names(sources.benign)
     if sources.schema is not None:
-        return _given_schema(Path(sources.schema), label, benign), {}
+        return drop_columns(_given_schema(Path(sources.schema), label, benign), sources)
     if training.flows:
-        return _flow_schema(sources.features.schema, training.sample, label, benign), {}
-    left_out: LeftOut = {}
+        return drop_columns(_flow_schema(sources.features.schema, training.sample, label, benign), sources)
+    left_out = _dropped(training.sample.columns, label, sources, training.source)
     if known := recognise(training.sample):
         used = {key(name) for name in (*known.features, label or "")}
         reasons = {key(name): reason for name, reason in (dict.fromkeys(known.classes, LABEL) | known.left_out).items()}
         unused = [name for name in training.sample.columns if key(name) not in used]
         if not benign and (schema := _known_schema(known, training, label)):
-            return schema, {name: reasons.get(key(name), f"not a feature of {known.name}") for name in unused}
-        left_out = {name: reasons[key(name)] for name in unused if key(name) in reasons}
+            left_out |= {name: reasons.get(key(name), f"not a feature of {known.name}") for name in unused}
+            return schema.without(left_out), left_out
+        left_out |= {name: reasons[key(name)] for name in unused if key(name) in reasons}
         present = {key(name) for name in _labels(training.sample, label)}
         benign = benign or [name for name in known.benign if key(name) in present]
-    frame = training.sample.drop(*left_out)
-    schema, unusable = infer_schema(
-        frame, label and find_column(frame, label, training.source), benign, training.source, training.sampled_share
-    )
-    labels = [name for name, reason in unusable.items() if reason == LABEL]
-    if labels and label is None and sources.label is None:
-        # To go on would be to learn the labelled attacks as normal.
-        raise FedidsError(
-            f"{training.source} seems to have labels in {listed(labels)}. "
-            "Name their column with --label, or use --label none to learn every row as normal."
-        )
+    frame, test_rows = training.sample.drop(*left_out), test.sample if test else None
+    if label is not None and key(label) not in map(key, frame.columns):
+        frame = frame.with_columns(labels_in(frame, label).alias(label))
+    label = label and find_column(frame, label, training.source)
+    schema, unusable = infer_schema(frame, label, benign, training.source, training.sampled_share, test_rows)
+    if label is None and sources.label is None:
+        _check_no_labels(training, test, left_out, unusable, sources)
     return schema, left_out | unusable
+
+
+def drop_columns(schema: Schema, sources: Sources) -> tuple[Schema, LeftOut]:
+    """A settled schema without the columns of --drop."""
+    if as_names(sources.drop) and feature_set(schema).is_traffic:
+        raise FedidsError("--drop leaves out a table's columns, but the features of traffic are fixed.")
+    dropped = _dropped([column.name for column in schema.columns], schema.label, sources, "The schema")
+    return schema.without(dropped), dropped
 
 
 def keep_shared(schema: Schema, tables: Sequence[Table]) -> tuple[Schema, LeftOut]:
@@ -70,8 +103,39 @@ def keep_shared(schema: Schema, tables: Sequence[Table]) -> tuple[Schema, LeftOu
     lacking = [column.name for column in schema.columns if key(column.name) not in shared]
     if 2 * len(lacking) >= len(schema.columns):
         return schema, {}
-    columns = tuple(column for column in schema.columns if column.name not in lacking)
-    return schema.model_copy(update={"columns": columns}), dict.fromkeys(lacking, "not at every site")
+    return schema.without(lacking), dict.fromkeys(lacking, "not at every site")
+
+
+def _dropped(columns: Sequence[str], label: str | None, sources: Sources, source: str) -> LeftOut:
+    frame, found = pl.DataFrame(schema=list(columns)), []
+    for wanted in as_names(sources.drop):
+        found += matching(columns, wanted) or [find_column(frame, wanted, source)]
+    if found and all(name in found or key(name) == key(label or "") for name in columns):
+        raise FedidsError("--drop leaves no column to learn from.")
+    return {name: "named by --drop" for name in found if key(name) != key(label or "")}
+
+
+def _check_no_labels(training: Table, test: Table | None, known: LeftOut, found: LeftOut, sources: Sources) -> None:
+    """To go on where there are labels after all would be to learn the labelled attacks as normal."""
+    advice = "or use --label none to learn every row as normal"
+
+    def ask_about(columns: list[str], source: str) -> None:
+        if columns:
+            raise FedidsError(
+                f"{source} seems to have labels in {listed(columns)}. Name their column with --label, {advice}."
+            )
+
+    ask_about([name for name, reason in found.items() if reason == LABEL], training.source)
+    refuse_class_files(sources.inputs, advice)
+    for table in filter(None, [training, test]):
+        columns = [typed(column, table.source) for column in table.sample if column.name not in known | found]
+        extra = [column.name for column in columns if key(column.name) not in map(key, training.sample.columns)]
+        ask_about(possible_labels(pl.DataFrame(columns), extra), table.source)
+        if table is training and (flags := [c.name for c in columns if c.dtype.is_float() and c.n_unique() == 2]):
+            log.info(
+                "Taken for features, though they have only two values: %s. If one is a label, add --label.",
+                listed(flags),
+            )
 
 
 def _given_schema(path: Path, label: str | None, benign: Sequence[str]) -> Schema:
@@ -101,7 +165,7 @@ def _flow_schema(plain: Schema, flows: pl.DataFrame, label: str | None, benign: 
     """Flows have fixed columns; their classes are the attacks that the labels name."""
     named = {key(name): name for name in reversed(_labels(flows, label))}
     benign = benign or [name for name in named.values() if name != BENIGN and is_benign_label(name, label)]
-    attacks = sorted(name for name in named.values() if key(name) not in map(key, (BENIGN, *benign)))
+    attacks = sorted(name for name in named.values() if not any(matching([name], own) for own in (BENIGN, *benign)))
     if len(attacks) >= MAX_CLASSES:
         raise FedidsError(f"The flows have {len(attacks):,} kinds of label; the limit is {MAX_CLASSES}. Merge some.")
     classes = (BENIGN, *(attacks or [ATTACK]))

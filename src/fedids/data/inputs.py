@@ -5,7 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from io import BufferedReader
 from operator import methodcaller
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -24,7 +26,7 @@ from fedids.traffic.flows import FLOW_COLUMNS
 from fedids.traffic.order import EventOrder, in_batches
 from fedids.traffic.records import Records
 
-_TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".data", ".parquet", ".zip"}
+_TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".data", ".parquet", ".arff", ".xlsx", ".zip"}
 _BATCH_ROWS = 50_000
 _log = logging.getLogger(__name__)
 
@@ -38,17 +40,19 @@ def read_batches(path: Path, schema: Schema | None = None) -> Iterator[pl.DataFr
 
     There is at least one batch, which may be empty. Fails if the input is not of the kind that `schema` describes.
     """
-    parts = _read(path, schema, Scratch(), flows_only=True)
+    parts = _read(path, schema, None if schema else Scratch(), flows_only=True)
     return (batch for part in parts for batch in ([part.flows] if isinstance(part, Records) else part))
 
 
 def read_records(path: Path) -> Iterator[Records]:
     """The same for traffic alone, with the commands, claims, names and tunnels beside its flows."""
-    batches = _read(path, FLOW_FEATURES.schema, Scratch(), flows_only=False)
+    batches = _read(path, FLOW_FEATURES.schema, None, flows_only=False)
     return (batch for batch in batches if isinstance(batch, Records))
 
 
-def _read(path: Path, schema: Schema | None, scratch: Scratch, *, flows_only: bool) -> Iterator[Records | Frames]:
+def _read(
+    path: Path, schema: Schema | None, scratch: Scratch | None, *, flows_only: bool
+) -> Iterator[Records | Frames]:
     if path.is_dir():
         yield from _folder(path, schema, scratch, flows_only=flows_only)
         return
@@ -60,7 +64,9 @@ def _read(path: Path, schema: Schema | None, scratch: Scratch, *, flows_only: bo
             yield from _table(stream, path, schema, scratch)
 
 
-def _folder(folder: Path, schema: Schema | None, scratch: Scratch, *, flows_only: bool) -> Iterator[Records | Frames]:
+def _folder(
+    folder: Path, schema: Schema | None, scratch: Scratch | None, *, flows_only: bool
+) -> Iterator[Records | Frames]:
     files = files_in(folder)
     traffic, tables = TrafficFiles(folder, files, flows_only=flows_only), _table_files(files)
     if traffic.files:
@@ -72,13 +78,18 @@ def _folder(folder: Path, schema: Schema | None, scratch: Scratch, *, flows_only
         raise FedidsError(f"{folder} holds Zeek logs such as {other.name}, but no conn log. Add conn.log to it.")
     if not tables:
         raise FedidsError(f"{folder} holds no capture, Zeek conn log, EVE log, NetFlow or table.")
-    return _tables(_each_once(tables), schema, scratch)
+    return read_tables(_each_once(tables), schema, scratch)
 
 
-def read_stored(path: Path, scratch: Scratch, *, flows_only: bool = True) -> Recording | Frames:
-    """All of an input, traffic or a table. A folder of tables has the types that its rows would have in one file."""
+def read_stored(
+    path: Path, scratch: Scratch, schema: Schema | None = None, *, flows_only: bool = True
+) -> Recording | Frames:
+    """All of an input, traffic or a table. A folder of tables has the types that its rows would have in one file.
+
+    `schema` names the columns of a table that has no header, or other names for them.
+    """
     recording, tables = Recording(scratch), []
-    for part in _read(path, None, scratch, flows_only=flows_only):
+    for part in _read(path, schema, scratch, flows_only=flows_only):
         if isinstance(part, Records):
             recording.add(part)
         else:
@@ -86,6 +97,17 @@ def read_stored(path: Path, scratch: Scratch, *, flows_only: bool = True) -> Rec
     if len(tables) > 1:
         return with_one_type(Frames.concat(tables), str(path), scratch)
     return tables[0] if tables else recording
+
+
+def tables_in(data: Any) -> list[Path]:
+    """The files of an input of tables; none for traffic, a frame or a pipe."""
+    if not isinstance(data, str | PathLike) or not (Path(data).is_dir() or Path(data).is_file()):
+        return []
+    files = _each_once(_table_files(files_in(Path(data)))) if Path(data).is_dir() else [Path(data)]
+    for file in files[:1]:
+        with open_input(file) as stream:
+            return [] if kind_of(stream.peek()) else files
+    return []
 
 
 def read_whole(path: Path) -> pl.DataFrame:
@@ -123,13 +145,14 @@ def _batches(records: Records) -> Iterator[Records]:
     return in_batches(records, _BATCH_ROWS)
 
 
-def _table(stream: BufferedReader, path: Path, schema: Schema | None, scratch: Scratch) -> Iterator[Frames]:
-    """Without a schema, a column's type depends on all of its rows, so the table is stored and comes as one part."""
+def _table(stream: BufferedReader, path: Path, schema: Schema | None, scratch: Scratch | None) -> Iterator[Frames]:
+    """With `scratch`, a column's type depends on all of its rows, so the table is stored and comes as one part."""
     if not stream.peek():
         raise FedidsError(f"{_name(path)} is empty.")
     _check_schema(path, schema, holds_flows=False)
     name = _name(path)
-    for part in map(Frames.of, stream_table(stream, name, schema)) if schema else [store_table(stream, name, scratch)]:
+    streamed = map(Frames.of, stream_table(stream, name, schema)) if schema else ()
+    for part in [store_table(stream, name, scratch, schema)] if scratch else streamed:
         if is_flows(part.empty):
             raise FedidsError(f"{name} holds flows, which are read from CSV only. Save them with `write_csv`.")
         yield part
@@ -151,7 +174,8 @@ def _each_once(tables: list[Path]) -> list[Path]:
     return [table for alike in by_name.values() for table in without_copies(alike)]
 
 
-def _tables(files: list[Path], schema: Schema | None, scratch: Scratch) -> Iterator[Frames]:
+def read_tables(files: list[Path], schema: Schema | None, scratch: Scratch | None) -> Iterator[Frames]:
+    """Files of one kind of table, with their columns in one order."""
     columns: list[str] = []
     for file in files:
         with open_source(file) as stream:

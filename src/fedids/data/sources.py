@@ -13,8 +13,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from fedids.data.class_files import ClassFiles, class_names
 from fedids.data.fetch import locate
-from fedids.data.inputs import is_flows, read_stored
+from fedids.data.inputs import is_flows, read_stored, tables_in
 from fedids.data.known import KNOWN
 from fedids.data.recording import Recording
 from fedids.data.site_data import split_off
@@ -27,7 +28,7 @@ from fedids.options import InputOptions
 from fedids.progress import Progress
 from fedids.storage.frames import Frames, ranks_of
 from fedids.storage.scratch import Scratch
-from fedids.tables.cells import labels_in
+from fedids.tables.cells import key, labels_in
 from fedids.tables.conform import conform
 from fedids.tables.frames import as_polars
 from fedids.tables.samples import sample_of
@@ -58,21 +59,52 @@ class Sources(InputOptions):
     def of(cls, data: Any, options: InputOptions, agreed: Schema | None = None) -> "Sources":
         return cls(data, agreed, **{option.name: getattr(options, option.name) for option in fields(InputOptions)})
 
+    @property
+    def inputs(self) -> list[Any]:
+        """What the sites are to hold, as it was given."""
+        if isinstance(self.data, Mapping):
+            return list(self.data.values())
+        return list(self.data) if isinstance(self.data, list | tuple) else [self.data]
+
+    @cached_property
+    def given_schema(self) -> Schema | None:
+        return None if self.schema is None or str(self.schema) in KNOWN else Schema.load(Path(self.schema))
+
     @cached_property
     def features(self) -> FlowFeatures:
-        is_file = self.schema is not None and str(self.schema) not in KNOWN
-        return flow_features(self.agreed or (Schema.load(Path(str(self.schema))) if is_file else None))
+        return flow_features(self.agreed or self.given_schema)
 
     def __post_init__(self) -> None:
         self.label = None if self.label is None else str(self.label)
+        if self.label_from_names:
+            if self.label and key(self.label) == "none":
+                raise FedidsError("Give --label-from-names or --label none, and not both.")
+            self.label = self.label or (self.given_schema and self.given_schema.label) or "label"
+
+    def read(self, data: Any, *, is_test: bool = False, keeps_traffic: bool = False) -> "Table":
+        """Any one of the run's inputs. Under --label-from-names, a file such as `test.csv` keeps its own labels."""
+        if self.label_from_names and len(set(class_names(tables_in(data)).values())) > 1:
+            data = ClassFiles.of({"": data}, str(self.label))[""]
+        exclude = None if is_test else self.exclude
+        return Table.read(data, self.features, self.scratch, exclude, self.given_schema, keeps_traffic=keeps_traffic)
 
     def locate(self, progress: Progress | None) -> tuple[dict[str, Any], Any]:
         """The input of each site, or the one input to split, by name; and the test input, if there is one."""
-        if isinstance(self.data, Mapping | list | tuple) and not self.data:
+        inputs, test = self._located(progress)
+        if not self.label_from_names:
+            return inputs, test
+        named = ClassFiles.of(inputs, str(self.label))
+        if isinstance(self.data, Mapping) or any(len(set(files.classes.values())) > 1 for files in named.values()):
+            return named, test
+        # Where each input is a class, it is no site.
+        classes = {file: name for files in named.values() for file, name in files.classes.items()}
+        return {"data": ClassFiles("The training data", classes, str(self.label))}, test
+
+    def _located(self, progress: Progress | None) -> tuple[dict[str, Any], Any]:
+        if not (inputs := self.inputs):
             raise FedidsError("There is no data to train on. Give at least one file, folder or frame.")
         if isinstance(self.data, Mapping):
             return {str(name): data for name, data in self.data.items()}, self.test
-        inputs = list(self.data) if isinstance(self.data, list | tuple) else [self.data]
         if len(inputs) == 1 and isinstance(inputs[0], str) and inputs[0] in KNOWN:
             training, test = locate(KNOWN[inputs[0]], progress)
             return {inputs[0]: training}, test if self.test is None else self.test
@@ -96,16 +128,20 @@ class Table:
         features: FlowFeatures,
         scratch: Scratch,
         exclude: File | None = None,
+        schema: Schema | None = None,
         *,
         keeps_traffic: bool = False,
     ) -> "Table":
         exclusions = None if exclude is None else Exclusions.load(Path(exclude))
         whole: Traffic | Frames
-        if isinstance(data, str | PathLike):
+        if isinstance(data, ClassFiles):
+            source, whole, sha256 = data.source, data.read(scratch, schema), None
+            frames = whole.in_even_batches()
+        elif isinstance(data, str | PathLike):
             path, source = Path(data), str(data)
             if not path.exists() and source != "-":
                 raise FedidsError(f"There is no file or folder {source}. Known data sets are {listed(list(KNOWN))}.")
-            whole, sha256 = read_stored(path, scratch, flows_only=not keeps_traffic), _sha256(path)
+            whole, sha256 = read_stored(path, scratch, schema, flows_only=not keeps_traffic), _sha256(path)
             frames = (whole.flows if isinstance(whole, Recording) else whole).in_even_batches()
         else:
             source, whole, sha256 = "The frame", as_polars(data), None

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
+from fedids.data.class_files import ClassFiles
 from fedids.data.sources import Table, Traffic
 from fedids.deploy.installed import drop_others, hold_back, in_use, install
 from fedids.detection.model import MODEL_FILE, Model
@@ -22,12 +23,12 @@ from fedids.triage import queue
 log = logging.getLogger(__name__)
 
 
-def adopt(folder: Path, model: Model, data: Path, exclude: Path | None) -> None:
+def adopt(folder: Path, model: Model, data: Path | ClassFiles, exclude: Path | None) -> None:
     """Install a model at a site, unless it fails its trial on the site's data as that is now."""
     if current := in_use(folder):
         try:
             with Scratch(folder) as scratch:
-                table = Table.read(data, flow_features(model.schema), scratch, exclude)
+                table = Table.read(data, flow_features(model.schema), scratch, exclude, model.schema)
                 rows = table.frames.tail(RECENT_ROWS) if table.flows else table.sample
             reasons = objections(current, model, rows, folder / file.SITE_FILE)
         except (FedidsError, OSError) as error:

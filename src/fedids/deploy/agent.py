@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from fedids.data.class_files import refuse_class_files
 from fedids.data.site_data import SiteData
 from fedids.data.sources import Table
 from fedids.deploy.adoption import adopt
@@ -33,6 +34,7 @@ from fedids.simulation.partition import own_data
 from fedids.site import file
 from fedids.site.behaviours import behaviours_of
 from fedids.storage.scratch import Scratch
+from fedids.tables.cells import key
 from fedids.traffic.exclude import Exclusions
 from fedids.training.checkpoint import History
 from fedids.training.export import metrics_of, model_of
@@ -140,9 +142,13 @@ class Agent:
     def _learn(self, plan: Plan) -> SiteData:
         """The site's rows. Traffic also extends its site file, from which its behaviours come."""
         name, settings = self._kit.config.name, self._settings
+        # A schema may name a table's columns only if it is the operator's own, or the server could rename any of them.
+        source, naming = settings.source(plan.schema), plan.schema if settings.schemas else None
         table = Table.read(
-            settings.data, flow_features(plan.schema), self._scratch, settings.exclude, keeps_traffic=True
+            source, flow_features(plan.schema), self._scratch, settings.exclude, naming, keeps_traffic=True
         )
+        if plan.schema.label and key(plan.schema.label) not in map(key, table.frames.empty.columns):
+            refuse_class_files([settings.data], "or give a folder of normal traffic alone")
         check_cells(plan.schema, table)
         data = own_data(name, table, plan.schema, plan.recipe, settings.out / file.SITE_FILE)
         if table.traffic is None:
@@ -184,7 +190,7 @@ class Agent:
             if current:
                 return hold_back(settings.out, model, current, [reason])
             log.warning("%s It is put to use as it is.", reason)
-        return adopt(settings.out, model, settings.data, settings.exclude)
+        return adopt(settings.out, model, settings.source(model.schema), settings.exclude)
 
     def _pinned(self, plan: Plan) -> Path:
         return self._kit.path / f"rows-{hashlib.sha256(plan.to_json().encode()).hexdigest()[:32]}.safetensors"

@@ -6,12 +6,14 @@ from fedids.data.known import KNOWN
 from fedids.data.sources import Table
 from fedids.errors import FedidsError
 from fedids.features.sets import FLOW_FEATURES, FlowFeatures, feature_set
-from fedids.tables.cells import is_label_name, key, to_names
+from fedids.tables.cells import key, to_names
+from fedids.tables.classes import MAX_CLASSES
 from fedids.tables.column_types import typed
 from fedids.tables.header import tidy_names
-from fedids.tables.infer import MAX_CLASSES, free_text
-from fedids.tables.leaks import identifier, identifier_among
+from fedids.tables.identifiers import identifier, identifier_among
+from fedids.tables.infer import free_text
 from fedids.tables.schema import Schema
+from fedids.tables.vocabulary import is_label_name
 
 
 def pinned_schemas(source: str) -> tuple[Schema, ...]:
@@ -45,14 +47,16 @@ def check_schema(schema: Schema) -> None:
 def check_cells(schema: Schema, table: Table) -> None:
     """Fail if a column that the schema names holds addresses, times or ids at this site, whatever it is called."""
     frame, source = table.sample, table.source
-    features = () if feature_set(schema).is_traffic else (column.name for column in schema.columns)
-    named, label = set(map(key, features)), None if schema.label is None else key(schema.label)
+    features = () if feature_set(schema).is_traffic else schema.columns
+    named = {key(name): column.names for column in features for name in column.names}
+    label = None if schema.label is None else key(schema.label)
     for name, column in zip(tidy_names(frame.columns, source), frame.get_columns(), strict=True):
         if key(name) not in named and key(name) != label:
             continue
         cells = typed(column.alias(name), source)
-        if cells.count() and (reason := identifier(cells, table.sampled_share) or free_text(cells)):
-            raise _refusal(name, reason)
+        for other in named.get(key(name), [name]) if cells.count() else ():
+            if reason := identifier(cells.alias(other), table.sampled_share) or free_text(cells):
+                raise _refusal(name if key(other) == key(name) else other, reason)
         if key(name) == label and to_names(cells).drop_nulls().n_unique() > MAX_CLASSES:
             raise _refusal(name, "too varied to be a label")
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
+from fedids.data.class_files import ClassFiles
 from fedids.data.known import KNOWN
 from fedids.deploy.columns import pinned_schemas
 from fedids.deploy.limits import Limits
@@ -38,6 +39,13 @@ class Settings:
     device: str = "cpu"
     schemas: tuple[Schema, ...] = ()
     epsilon: float | None = None
+    label_from_names: bool = False
+
+    def source(self, schema: Schema) -> Path | ClassFiles:
+        """What the site reads for a run of this schema."""
+        if self.label_from_names:
+            return ClassFiles.of({"": self.data}, schema.label or "label")[""]
+        return self.data
 
 
 class KitOptions(BaseModel, frozen=True, extra="forbid"):
@@ -56,6 +64,7 @@ class SiteOptions(KitOptions, frozen=True):
     data: Path
     out: Path | None = None
     exclude: Path | None = None
+    label_from_names: bool = False
     allow: tuple[str, ...] = ()
     require: Literal["paillier"] | None = None
     min_sites: int | None = Field(default=None, ge=1)
@@ -88,6 +97,7 @@ class SiteOptions(KitOptions, frozen=True):
             device=self.device,
             schemas=() if self.schema_source is None else pinned_schemas(self.schema_source),
             epsilon=self.epsilon,
+            label_from_names=self.label_from_names,
         )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import polars as pl
 
-from fedids.data.agreement import agree_schema, choose_label
+from fedids.data.agreement import agree_schema, choose_label, drop_columns
 from fedids.data.known import KNOWN
 from fedids.data.sources import Sources, Table
 from fedids.deploy.admin import Admin
@@ -20,7 +20,7 @@ from fedids.deploy.rows import pack_rows
 from fedids.detection.detector import Detector
 from fedids.detection.metrics import Metrics
 from fedids.errors import FedidsError
-from fedids.features.sets import FLOW_FEATURES, flow_features
+from fedids.features.sets import FLOW_FEATURES, feature_set, flow_features
 from fedids.options import RunOptions
 from fedids.progress import Progress
 from fedids.report.run import report_totals
@@ -28,6 +28,7 @@ from fedids.simulation.partition import coordinator_data
 from fedids.storage.frames import Frames
 from fedids.storage.scratch import Scratch
 from fedids.tables.cells import key
+from fedids.tables.labels import describe_labels
 from fedids.tables.schema import BENIGN, Schema
 from fedids.training.checkpoint import Checkpoint, History
 from fedids.training.export import attendance_of, metrics_of, model_of
@@ -87,7 +88,7 @@ def check_test(test: Path | None, plan: Plan, folder: Path) -> None:
     """Name a mistake in the test rows now, and not after hours of training."""
     if test is not None:
         with Scratch(folder) as scratch:
-            Table.read(test, flow_features(plan.schema), scratch).rows(plan.schema)
+            Table.read(test, flow_features(plan.schema), scratch, schema=plan.schema).rows(plan.schema)
 
 
 def check_minimum(kit: Kit, minimum: int) -> None:
@@ -104,12 +105,16 @@ def make_order(kit: Kit, recipe: Recipe, options: RunOptions, minimum: int) -> O
     sources = Sources.of(None, options)
     if recipe.coordinator and sources.coordinator_data is None:
         raise FedidsError("This recipe trains at the coordinator. Give its labelled rows with --coordinator-data.")
+    if recipe.data.test_split.startswith("site"):
+        raise FedidsError("A test split by site is for a run on one machine. Give such a site's rows as --test.")
     if sources.exclude is not None and sources.coordinator_data is None:
         raise FedidsError("--exclude applies here to --coordinator-data. A site takes its own with `fleet site`.")
     data = sources.coordinator_data
-    own = None if data is None else Table.read(data, sources.features, sources.scratch, sources.exclude)
+    own = None if data is None else sources.read(data)
     schema = _schema(sources, own)
     check_schema(schema)
+    if schema.label and not feature_set(schema).is_traffic:
+        log.info("%s", describe_labels(schema))
     schema = schema.binary() if recipe.data.classes == "binary" else schema
     plan = Plan(secrets.token_hex(16), recipe, schema, make_offer(options.contracts, recipe)[1])
     rows = coordinator_data(own, schema, recipe)
@@ -122,14 +127,14 @@ def _schema(sources: Sources, own: Table | None) -> Schema:
     if str(sources.schema) in KNOWN:
         if sources.benign:
             raise FedidsError(f"{sources.schema} already says which classes are benign. Leave --benign out.")
-        return KNOWN[str(sources.schema)].schema(sources.label)
+        return drop_columns(KNOWN[str(sources.schema)].schema(sources.label), sources)[0]
     if sources.schema is None and own is None:
         label = sources.label or FLOW_FEATURES.schema.label
         changes = {
             "label": None if key(str(label)) == "none" else label,
             "aliases": dict.fromkeys(sources.benign, BENIGN),
         }
-        return FLOW_FEATURES.schema.model_copy(update=changes)
+        return drop_columns(FLOW_FEATURES.schema.model_copy(update=changes), sources)[0]
     table = own or Table("", Frames.of(pl.DataFrame()))
     return agree_schema(table, choose_label([table], sources), sources)[0]
 

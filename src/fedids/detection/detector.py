@@ -5,8 +5,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar, get_args
 
+import numpy as np
 import polars as pl
 
+from fedids.data.class_files import ClassFiles
 from fedids.detection.calibration import Flagged, calibrate
 from fedids.detection.evaluation import evaluate_frames
 from fedids.detection.metrics import Metrics
@@ -23,8 +25,9 @@ from fedids.site.suspects import Suspects
 from fedids.storage.arrays import store
 from fedids.storage.frames import FrameWriter
 from fedids.storage.scratch import Scratch
-from fedids.tables.cells import as_names
+from fedids.tables.cells import as_names, key
 from fedids.tables.frames import as_polars, like
+from fedids.tables.labels import to_classes
 from fedids.tables.schema import Schema
 from fedids.traffic.exclude import Exclusions
 
@@ -51,29 +54,62 @@ class Detector:
     def features(self) -> FeatureSet:
         return feature_set(self.schema)
 
-    def predict(self, frame: Frame) -> Frame:
-        """`verdict`, `class`, `score`, `confidence` and `reasons` for each row of a Polars or pandas frame."""
-        [batch] = read([as_polars(frame)], self.schema)
-        result: Frame = like(frame, score(self.model, batch).select(VERDICT_COLUMNS))
+    def predict(self, frame: Frame, *, probabilities: bool = False) -> Frame:
+        """`verdict`, `class`, `score`, `confidence` and `reasons` for each row of a Polars or pandas frame.
+
+        `probabilities` adds the classifier's own, as a column `probability_CLASS` for each class.
+        """
+        [batch] = read([as_polars(frame)], self.schema, self.model.rule.encoder)
+        verdicts = score(self.model, batch).select(VERDICT_COLUMNS)
+        result: Frame = like(frame, verdicts.hstack(self._probabilities(batch)) if probabilities else verdicts)
         return result
+
+    def _probabilities(self, batch: Batch) -> pl.DataFrame:
+        if self.model.session is None:
+            raise FedidsError("This model learned no attacks, so it has no class probabilities. Use its `score`.")
+        logits = self.model.logits(self.model.encode(batch.rows)) + self.model.rule.offsets
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        names = [f"probability_{name}" for name in self.schema.classes]
+        return pl.DataFrame(odds / odds.sum(axis=1, keepdims=True), names, orient="row")
 
     def scan(self, *paths: File, reasons: bool = True) -> Iterator[pl.DataFrame]:
         """The verdicts on files or folders, a batch at a time and in flat memory. Flows keep their own columns.
 
         Where most rows are flagged, leaving out the `reasons` saves about a quarter of the time.
         """
-        batches = read(map(Path, paths), self.schema)
+        batches = read(map(Path, paths), self.schema, self.model.rule.encoder)
         return overlapped(lambda batch: score(self.model, batch, reasons=reasons).drop(EVIDENCE_COLUMNS), batches)
 
-    def evaluate(self, data: Any, label: str | None = None, benign: str | Sequence[str] = ()) -> Metrics:
+    def evaluate(
+        self, data: Any, label: str | None = None, benign: str | Sequence[str] = (), *, label_from_names: bool = False
+    ) -> Metrics:
         """Scores on a labelled file, folder or frame.
 
         `label` is for a column other than the one trained on, and `benign` for normal labels that the model never saw.
+        With `label_from_names`, each table's label is its file's or folder's name.
         """
-        aliases = self.schema.aliases | dict.fromkeys(as_names(benign), self.schema.benign[0])
         label = (self.schema.label or "label") if label is None else str(label)
+        if any(key(label) in map(key, column.names) for column in self.schema.columns):
+            raise FedidsError(
+                f"The model has {label!r} among its features, so a score against it would mean nothing. "
+                "Train again with that column as --label, or with --drop."
+            )
+        aliases = dict(self.schema.aliases)
+        if key(label) != key(self.schema.label or ""):
+            aliases.pop("", None)  # another column's blanks
+        aliases |= dict.fromkeys(as_names(benign), self.schema.benign[0])
         schema = self.schema.model_copy(update={"label": label, "aliases": aliases})
-        frames = (batch.rows for batch in read([data], schema))
+        encoder, files = (
+            self.model.rule.encoder,
+            ClassFiles.of({"": data}, label)[""].classes if label_from_names else {},
+        )
+        frames = (batch.rows for batch in read([data], schema, encoder))
+        if files:
+            frames = (
+                batch.rows.with_columns(pl.lit(to_classes(pl.Series([name]), schema)[0], pl.String).alias(label))
+                for file, name in files.items()
+                for batch in read([file], schema, encoder)
+            )
         metrics = evaluate_frames(self.model, frames, schema.label)
         if not metrics["rows"]:
             raise FedidsError(
@@ -114,7 +150,8 @@ class Detector:
                 scored.add(score(self.model, batch))
                 return [self.model.encode(batch.rows)]
 
-            [features] = store(room, map(encoded, read(data, self.schema, exclusions, self._suspects(site))))
+            batches = read(data, self.schema, self.model.rule.encoder, exclusions, self._suspects(site))
+            [features] = store(room, map(encoded, batches))
             return replace(self, model=calibrate(self.model, scored.frames, features, flagged, rate))
 
     def _suspects(self, site: File | None) -> Suspects:

@@ -21,7 +21,7 @@ from fedids.site.habits import Habits
 from fedids.site.learning import HabitLearner
 from fedids.site.networks import parse_networks
 from fedids.site.suspects import Suspects
-from fedids.tables.labels import is_benign_name
+from fedids.tables.vocabulary import names_benign
 from fedids.text import listed
 from fedids.traffic.exclude import Exclusions
 from fedids.traffic.flows import is_established
@@ -74,7 +74,7 @@ class Learner:
         hosts = flows.select(pl.coalesce(burst_hosts(flows), pl.when(is_forged).then("dst_ip"))).to_series()
         self.bursts.update(dict(hosts.drop_nulls().value_counts().iter_rows()))
         attacks = [
-            name for name in flows["label"].drop_nulls().unique() if not (is_benign_name(name) or name in self._benign)
+            name for name in flows["label"].drop_nulls().unique() if not (names_benign(name) or name in self._benign)
         ]
         is_attack = flows["label"].is_in(attacks).fill_null(False)
         is_left_out = is_attack | hosts.is_not_null()

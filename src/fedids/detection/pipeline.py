@@ -13,8 +13,10 @@ import polars as pl
 
 from fedids.data.inputs import is_flows, read_batches, read_records
 from fedids.detection.decision import Rule
+from fedids.detection.mismatch import Mismatch
 from fedids.detection.model import Model
 from fedids.detection.reasons import give_reasons
+from fedids.features.encoder import Encoder
 from fedids.features.rows import Rows
 from fedids.features.sets import FLOW_FEATURES, check_kind, feature_set
 from fedids.features.windows import Windows
@@ -74,12 +76,16 @@ def score(model: Model, batch: Batch, rule: Rule | None = None, *, reasons: bool
 
 
 def read(
-    inputs: Iterable[Any], schema: Schema, exclusions: Exclusions | None = None, suspects: Suspects | None = None
+    inputs: Iterable[Any],
+    schema: Schema,
+    encoder: Encoder,
+    exclusions: Exclusions | None = None,
+    suspects: Suspects | None = None,
 ) -> Iterator[Batch]:
-    """The batches of files, folders or frames. After a table, its missing values are counted."""
+    """The batches of files, folders or frames. After a table come notes on missing values and unfamiliar columns."""
     windows, continuity = Windows(), Continuity()
     for data in inputs:
-        missing, name = Counter[str](), name_of(data)
+        missing, mismatch, name = Counter[str](), Mismatch(encoder), name_of(data)
         batches = read_batches(Path(data), schema) if isinstance(data, str | PathLike) else [as_polars(data)]
         for number, records in enumerate(batches):
             if is_flows(records) and continuity.is_broken_by(records, is_new_input=not number):
@@ -88,7 +94,9 @@ def read(
             kept = kept.filter(suspects.keep(kept)) if suspects and is_flows(kept) else kept
             batch = featurise(kept, schema, windows, name)
             missing.update({column.name: batch.rows[column.name].null_count() for column in schema.numbers})
+            mismatch.add(batch.rows)
             yield batch
+        mismatch.tell(name)
         if suspects:
             suspects.tell(name)
         if missing.total():

@@ -56,11 +56,19 @@ class Classical:
             learner = _LEARNERS[name](seed % 2**32)
             return cls(encoder, learner.fit(encoder.encode(rows), rows.labels, sample_weight=copies[order]))
 
-    def classify(self, frame: pl.DataFrame) -> NDArray[np.intp]:
-        """The class of each row of a conformed frame, as its position in the schema."""
+    def classify(self, frame: pl.DataFrame) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+        """For each row of a conformed frame, its class's position in the schema and a score for being an attack."""
         if frame.is_empty():
-            return np.empty(0, np.intp)
+            return np.empty(0, np.intp), np.empty(0)
         rows = Rows.from_frame(frame, self.encoder.schema)
         _, first, copy_of = np.unique(rows.fingerprints(), return_index=True, return_inverse=True)
+        features = self.encoder.encode(rows.take(first))
         with threadpool_limits(1):
-            return np.asarray(self.learner.predict(self.encoder.encode(rows.take(first)))[copy_of], np.intp)
+            if hasattr(self.learner, "predict_proba"):
+                beliefs = np.log(self.learner.predict_proba(features) + 1e-30)
+            else:
+                margins = self.learner.decision_function(features)
+                beliefs = np.column_stack([-margins, margins]) if margins.ndim == 1 else margins
+        is_benign = self.encoder.schema.is_benign[self.learner.classes_]
+        attack, benign = (beliefs.max(axis=1, where=side, initial=beliefs.min()) for side in (~is_benign, is_benign))
+        return self.learner.classes_[beliefs.argmax(axis=1)].astype(np.intp)[copy_of], (attack - benign)[copy_of]

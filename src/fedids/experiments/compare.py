@@ -17,6 +17,7 @@ from loky import BrokenProcessPool, ProcessPoolExecutor, cpu_count
 from pydantic import ValidationError
 
 from fedids.data.sources import Sources
+from fedids.detection.metrics import Metrics
 from fedids.errors import FedidsError
 from fedids.experiments.comparison import Comparison, Result
 from fedids.experiments.conclusions import FILES, write_comparison
@@ -24,7 +25,7 @@ from fedids.experiments.jobs import BASELINES, FEDERATED, Job, Scored, kept_logs
 from fedids.files import File, sole_writer, write_atomically
 from fedids.options import SHORTHANDS, RunOptions, documents_options
 from fedids.progress import Progress
-from fedids.report.audit.leakage import telling_columns
+from fedids.report.audit.leakage import telling
 from fedids.report.audit.overlap import held_out_rows, training_rows, unseen_test
 from fedids.simulation.fleet import safe_import_path
 from fedids.simulation.partition import Partition
@@ -65,7 +66,7 @@ def compare(
     folder = Path(out)
     _check_folder(folder, given.overwrite)
 
-    with sole_writer(folder):
+    with sole_writer(folder, "run the same command again"):
         planner = _Planner(Sources.of(data, given), given, folder / _STORE, baselines, progress)
         _run_all(planner.jobs(variants, seeds), given.workers or cpu_count())
 
@@ -73,7 +74,7 @@ def compare(
         warnings = [text for result in results if result.training == FEDERATED for text in result.scored.warnings]
         for warning in dict.fromkeys(warnings):
             log.warning("%s", warning)
-        comparison = Comparison(folder, variants, seeds, results, list(planner.notes), planner.hashes, planner.columns)
+        comparison = Comparison(folder, variants, seeds, results, list(planner.notes), planner.hashes, planner.telling)
         write_comparison(comparison)
     return comparison
 
@@ -123,7 +124,7 @@ class _Planner:
     planned: list[tuple[Callable[[Scored], Result], Path]] = field(default_factory=list)
     notes: dict[str, None] = field(default_factory=dict)
     hashes: dict[str, str] = field(default_factory=dict)
-    columns: dict[str, float] | None = None
+    telling: Metrics = field(default_factory=dict)
     _said: set[str] = field(default_factory=set)
 
     def jobs(self, variants: Mapping[str, Recipe], seeds: Sequence[int]) -> Iterator[tuple[Job, Path]]:
@@ -153,7 +154,7 @@ class _Planner:
             for path in list(self.store.glob(f"*{_SUFFIX}")):
                 path.unlink()
         test = held_out_rows(partition)
-        self.hashes, self.columns = partition.hashes, telling_columns(training_rows(partition), test, partition.schema)
+        self.hashes, self.telling = partition.hashes, telling(training_rows(partition), test, partition.schema)
 
     def _federated(self, recipe: Recipe) -> Job:
         with kept_logs() as records:

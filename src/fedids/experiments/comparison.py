@@ -20,6 +20,7 @@ from fedids.training.recipe import Recipe
 _SCORES = {
     **{name: (name,) for name in ("accuracy", "macro_f1", "weighted_precision", "weighted_recall", "weighted_f1")},
     **{f"binary_{name}": ("binary", name) for name in ("accuracy", "precision", "recall", "f1")},
+    **{name: ("binary", name) for name in ("roc_auc", "pr_auc")},
     "false_alarm_rate": ("binary", "false_alarm_rate"),
     **{f"unseen_{name}": ("audit", "unseen", name) for name in ("accuracy", "macro_f1")},
 }
@@ -77,8 +78,8 @@ class SiteGain:
 class Comparison:
     """A finished comparison.
 
-    `notes` say which baselines did not apply, `hashes` are those of the data files, and `telling_columns` are the
-    first split's.
+    `notes` say which baselines did not apply, `hashes` are those of the data files, and `telling` is the first
+    split's part of the audit.
     """
 
     path: Path
@@ -87,7 +88,7 @@ class Comparison:
     results: list[Result]
     notes: list[str]
     hashes: dict[str, str]
-    telling_columns: dict[str, float] | None
+    telling: Metrics
 
     def metrics(self, variant: str, training: str = FEDERATED) -> list[Metrics]:
         """Each seed's metrics, as in a run's metrics.json; for "alone", each site's for each seed.
@@ -100,7 +101,7 @@ class Comparison:
     def audited(self) -> Metrics:
         """The first run's metrics, with the whole audit."""
         first = self.results[0].scored.metrics
-        return first and {**first, "audit": audit_of(first, first["audit"]["unseen"], self.telling_columns)}
+        return first and {**first, "audit": audit_of(first, first["audit"]["unseen"], self.telling)}
 
     @cached_property
     def main_score(self) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from fedids.experiments.comparison import Comparison
-from fedids.experiments.jobs import ALONE, FEDERATED, LABELS_ALONE, POOLED
+from fedids.experiments.jobs import ALONE, CLASSICAL, FEDERATED, LABELS_ALONE, POOLED
 from fedids.experiments.statistics import Difference
 from fedids.files import write_atomically
 from fedids.report.audit.checks import check_results
@@ -17,6 +17,7 @@ TITLES = {
     "unseen_macro_f1": "unseen macro-F1",
     "binary_recall": "attacks caught",
     "false_alarm_rate": "false alarms",
+    "roc_auc": "ROC-AUC",
     "flagged": "share flagged",
 }
 _BESIDE = {ALONE: "for a site alone", LABELS_ALONE: "for the coordinator alone", POOLED: "pooled"}
@@ -88,6 +89,12 @@ def _leader(comparison: Comparison) -> Iterator[str]:
         yield f"It is the best variant, but its lead over {some(close, _NAMED)} {doubt}."
     elif others:
         yield "It is the best variant, by more than the noise."
+    pooled = [name for name in (POOLED, *CLASSICAL) if means.get((best, name), 0) > means[best, FEDERATED]]
+    if winner := max(pooled, key=lambda name: means[best, name], default=None):
+        lead = comparison.difference((best, winner), (best, FEDERATED))
+        how = "by more than the noise" if lead and lead.significant else "by what may be noise"
+        name = "the same recipe" if winner == POOLED else winner
+        yield f"With all rows in one place, {name} does better, {how}: {percent(means[best, winner])}."
 
 
 def _sites(comparison: Comparison) -> Iterator[str]:

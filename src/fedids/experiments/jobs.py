@@ -18,11 +18,11 @@ from pydantic import BaseModel
 from fedids.data.site_data import Part, SiteData
 from fedids.detection.evaluation import evaluate_frames, score_frames
 from fedids.detection.metrics import Metrics
-from fedids.detection.model import Model
 from fedids.errors import FedidsError
 from fedids.features.rows import Rows, StoredRows
 from fedids.files import source_digest
 from fedids.report.audit.overlap import parties
+from fedids.report.sites import own_scores
 from fedids.simulation.partition import Partition
 from fedids.simulation.run import Simulation
 from fedids.storage.frames import Frames
@@ -76,7 +76,7 @@ class Job(Simulation):
         except FedidsError as error:
             return Scored(error=str(error))
         unseen = evaluate_frames(model, self.unseen, model.schema.label)
-        own = {name: _own_accuracy(model, data) for name, data in self.partition.sites.items()}
+        own = {name: (own_scores(model, data) or {}).get("accuracy") for name, data in self.partition.sites.items()}
         return Scored(metrics={**metrics, "audit": {"unseen": unseen}}, own=own)
 
     def _fit_classical(self) -> Scored:
@@ -156,13 +156,3 @@ def _pool(sites: Sequence[SiteData]) -> SiteData:
 def _labelled_rows(partition: Partition) -> Rows:
     rows = StoredRows.concatenate([data.training for data in parties(partition)])
     return rows.take(rows.labels >= 0)
-
-
-def _own_accuracy(model: Model, data: SiteData) -> float | None:
-    """On the site's test rows; where one table was split among sites, it has only its validation rows."""
-    rows = data.test if len(data.test) else data.validation
-    rows = rows.take(rows.labels >= 0)
-    if not len(rows):
-        return None
-    features = model.rule.encoder.encode(rows)
-    return float((model.rule.decide(features, model.logits(features)).classes == rows.labels).mean())

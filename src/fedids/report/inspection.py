@@ -8,7 +8,7 @@ from fedids.detection.metrics import Metrics
 from fedids.detection.model import Model
 from fedids.features.rows import Rows
 from fedids.report.audit.checks import audit_of
-from fedids.report.audit.leakage import telling_columns
+from fedids.report.audit.leakage import telling
 from fedids.report.audit.overlap import held_out_rows, is_unseen, training_rows
 from fedids.report.embedding import Embedding, Matrix, embedding_of
 from fedids.report.figures import Scores
@@ -32,9 +32,11 @@ class Inspection:
         self._scores = Scores(judged["score"].to_numpy(), judged["attack"].to_numpy(), *sides)
 
     def audit(self, metrics: Metrics) -> Metrics:
-        schema, judged = self._schema, Frames.of(self._judged.select("label", "class").filter(self._unseen))
-        unseen = score_frames(schema, lambda frame: frame["class"].to_numpy(), judged, "label")
-        return audit_of(metrics, unseen, telling_columns(self._training, self._test, schema))
+        schema, judged = self._schema, Frames.of(self._judged.select("label", "class", "score").filter(self._unseen))
+        unseen = score_frames(
+            schema, lambda frame: (frame["class"].to_numpy(), frame["score"].to_numpy()), judged, "label"
+        )
+        return audit_of(metrics, unseen, telling(self._training, self._test, schema))
 
     def scores(self) -> dict[str, Scores]:
         """Of all the test rows and, if that leaves any out, of those unseen in training."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fedids.detection.metrics import Metrics
+from fedids.detection.mismatch import Mismatch
 from fedids.detection.model import Model
 from fedids.detection.thresholds import shortfall
 from fedids.report.audit.checks import audit_of, check_results
@@ -32,7 +33,10 @@ def report_local_run(
     habits: Mapping[str, Habits] | None = None,
 ) -> Metrics:
     """Write the report of a run whose rows are at hand, and return its metrics with the audit and the sites' added."""
-    inspection = Inspection(model, partition)
+    inspection, mismatch = Inspection(model, partition), Mismatch(model.rule.encoder)
+    for frame in partition.test:
+        mismatch.add(frame)
+    mismatch.tell("The test rows")
     sites = site_metrics(finished, model, partition, habits or {})
     metrics = {**metrics, **sites, "audit": inspection.audit(metrics)}
     metrics["over_budget"] = over_budget(metrics)

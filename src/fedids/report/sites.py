@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from fedids.data.site_data import SiteData
-from fedids.detection.metrics import Metrics
+from fedids.detection.metrics import Metrics, count_pairs, summarise
 from fedids.detection.model import Model
 from fedids.features.rows import UNLABELLED
 from fedids.models.unlabelled import Presumed
@@ -17,7 +17,10 @@ from fedids.site.habits import Habits
 def site_metrics(finished: Finished, model: Model, partition: Partition, habits: Mapping[str, Habits]) -> Metrics:
     """`habits` go by input."""
     return {
-        "sites": {name: _flagged(finished, model, data) for name, data in partition.sites.items()},
+        "sites": {
+            name: _flagged(finished, model, data) | {"scores": own_scores(model, data)}
+            for name, data in partition.sites.items()
+        },
         "site_files": {
             name: {
                 "name": known.name,
@@ -29,6 +32,20 @@ def site_metrics(finished: Finished, model: Model, partition: Partition, habits:
             if known.hours
         },
     }
+
+
+def own_scores(model: Model, data: SiteData) -> Metrics | None:
+    """On a site's labelled test rows; where one table was split among sites, it has only its validation rows."""
+    rows, schema = data.test if len(data.test) else data.validation, model.schema
+    confusion = np.zeros((len(schema.classes) + 1, len(schema.classes)), int)
+    for batch in rows.batches(rows.labels >= 0, width=len(model.rule.encoder.scale)):
+        features = model.rule.encoder.encode(batch)
+        confusion += count_pairs(
+            batch.labels, model.rule.decide(features, model.logits(features)).classes, confusion.shape
+        )
+    metrics = summarise(confusion, schema.classes, schema.benign)
+    binary = {name: metrics["binary"][name] for name in ("recall", "false_alarm_rate")}
+    return {name: metrics[name] for name in ("rows", "accuracy", "macro_f1")} | binary if metrics["rows"] else None
 
 
 def _flagged(finished: Finished, model: Model, data: SiteData) -> Metrics:

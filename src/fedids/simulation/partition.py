@@ -4,13 +4,13 @@ import hashlib
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from fedids.data.agreement import LeftOut, agree_schema, choose_label, keep_shared
+from fedids.data.agreement import LeftOut, agree_schema, choose_label, keep_shared, without_undecided
+from fedids.data.holdout import hold_out_latest, hold_out_sites
 from fedids.data.known import KNOWN
 from fedids.data.site_data import SiteData, derive_seed
 from fedids.data.sources import Sources, Table, Traffic, hashes_of
@@ -28,6 +28,7 @@ from fedids.storage.arrays import positions_of
 from fedids.storage.frames import Frames
 from fedids.storage.scratch import Scratch
 from fedids.tables.cells import as_names, labels_in
+from fedids.tables.labels import describe_labels
 from fedids.tables.schema import Schema
 from fedids.text import listed
 from fedids.training.noisy_recipes import COORDINATOR_ROWS
@@ -78,20 +79,28 @@ def load_partition(sources: Sources, recipe: Recipe, progress: Progress | None =
     if recipe.epsilon and sources.coordinator_data is not None:
         raise FedidsError(COORDINATOR_ROWS)
     features, scratch = sources.features, sources.scratch
-    read = partial(Table.read, features=features, scratch=scratch, exclude=sources.exclude)
-    tables = {name: read(data, keeps_traffic=sources.keeps_traffic) for name, data in inputs.items()}
-    traffic = {name: table.traffic for name, table in tables.items() if table.traffic is not None}
-    own = [] if sources.coordinator_data is None else [read(sources.coordinator_data)]
-    given_test = [] if test_input is None else [read(test_input, exclude=None)]
+    tables = {name: sources.read(data, keeps_traffic=sources.keeps_traffic) for name, data in inputs.items()}
+    own = [] if sources.coordinator_data is None else [sources.read(sources.coordinator_data)]
+    given_test = [] if test_input is None else [sources.read(test_input, is_test=True)]
     _check_one_kind([*tables.values(), *own, *given_test])
     hashes = hashes_of([*tables.values(), *own, *given_test])
+    how, _, wanted = recipe.data.test_split.partition(":")
+    if how != "random" and sources.test is not None:
+        raise FedidsError("Give --test or data.test_split, and not both.")
+    if how == "site":
+        tables, given_test = hold_out_sites(tables, recipe.data.split, wanted, recipe.data.test, recipe.seed)
+    elif how != "random":
+        given_test = []  # not a known set's own
+    inputs = {name: inputs[name] for name in tables}
+    traffic = {name: table.traffic for name, table in tables.items() if table.traffic is not None}
 
-    label = choose_label([*tables.values(), *own], sources)
+    label = choose_label([*tables.values(), *own], sources, given_test)
+    tables = without_undecided(tables, label)
     test_share = 0 if given_test else recipe.data.test
-    given = Schema.load(Path(sources.schema)) if sources.schema is not None and sources.site_files else None
+    given = sources.given_schema if sources.site_files else None
     verdicts = Verdicts(features, label, as_names(sources.benign), given).of_inputs(inputs, sources.site_files)
     parts = {name: _part(tables.pop(name), verdicts[name], test_share, recipe) for name in inputs}
-    schema, left_out = _agree([kept for kept, _ in parts.values()] + own, label, sources, recipe)
+    schema, left_out = _agree([kept for kept, _ in parts.values()] + own, given_test, label, sources, recipe)
 
     if recipe.epsilon:
         whole, coordinator = {name: kept for name, (kept, _) in parts.items()}, None
@@ -120,9 +129,12 @@ def coordinator_data(table: Table | None, schema: Schema, recipe: Recipe) -> Sit
     return _coordinator_data(rows, recipe, Scratch(), by_time=feature_set(schema).is_traffic)
 
 
-def _agree(training: list[Table], label: str | None, sources: Sources, recipe: Recipe) -> tuple[Schema, LeftOut]:
+def _agree(
+    training: list[Table], tests: list[Table], label: str | None, sources: Sources, recipe: Recipe
+) -> tuple[Schema, LeftOut]:
     source = training[0].source if len(training) == 1 else "The training data"
-    schema, left_out = agree_schema(Table(source, Frames.concat(table.frames for table in training)), label, sources)
+    whole = Table(source, Frames.concat(table.frames for table in training))
+    schema, left_out = agree_schema(whole, label, sources, tests[0] if tests else None)
     if sources.schema is None and schema.name not in KNOWN:
         schema, unshared = keep_shared(schema, training)
         left_out |= unshared
@@ -169,7 +181,10 @@ def _part(table: Table, verdicts: Verdicts, test_share: float, recipe: Recipe) -
     table, label, features = verdicts.without_suspects(table), verdicts.label, verdicts.features
     if recipe.epsilon:
         return verdicts.with_attacks(table), table.part(Frames.of(table.frames.empty))
-    kept, test = table.hold_out(label, test_share, recipe.seed)
+    if recipe.data.test_split.startswith(("time", "last")) and not table.flows:
+        kept, test = hold_out_latest(table, recipe.data.test_split, test_share)
+    else:
+        kept, test = table.hold_out(label, test_share, recipe.seed)
     if recipe.data.fraction < 1:
         kept, _ = kept.hold_out(label, 1 - recipe.data.fraction, recipe.seed)
     if table.flows and recipe.novelty and recipe.trim:
@@ -244,3 +259,5 @@ def _announce(partition: Partition) -> None:
     )
     holders = "One site holds" if len(sites) == 1 else f"{len(sites):,} sites hold"
     log.info("%s %s rows to learn from. %s.", holders, f"{rows:,}", situation)
+    if partition.schema.label and (places or not feature_set(partition.schema).is_traffic):
+        log.info("%s", describe_labels(partition.schema))

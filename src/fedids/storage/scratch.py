@@ -127,5 +127,6 @@ def writing_rows(parent: Path) -> Iterator[None]:
     except OSError as error:
         raise NoRoomError(
             f"Cannot keep rows on disk in {parent}: {error.strerror}. Rows that do not fit in memory take about "
-            "1 kB each there, until the work is done. Make room, or choose another folder."
+            "1 kB each there, until the work is done. Make room, or choose another folder. "
+            "A run that has begun goes on with --resume."
         ) from error

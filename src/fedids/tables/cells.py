@@ -16,7 +16,6 @@ _MISSING = re.compile(
 _STARTS_LIKE_A_NUMBER = r"^[\p{Sc}\s(<>=~'\"+\-\u2212]*[.,]?\d"
 _GROUPED_DIGITS = r"^[+-]?(\d{1,3}([,'\u2019\s]\d{2,3})+([.,]\d+)?|\d{1,3}(\.\d{3})+,\d+|\d+,\d+)$"
 IPV4 = r"\d{1,3}(\.\d{1,3}){3}"
-_LABEL_NAME = re.compile(r"(.*(label|class)(s|es)?|(is)?(attack|anomaly|malicious|intrusion)(type|cat|category|name)?)")
 _FEW_SPELLINGS = 100
 _PADDING = " \t\r\n\0\u00a0\u3000"
 _TRUTHS = {"true": 1.0, "false": 0.0}
@@ -26,11 +25,6 @@ _TRUTHS = {"true": 1.0, "false": 0.0}
 def key(name: str) -> str:
     """The form in which names of columns and classes are compared: no case, spaces or underscores."""
     return re.sub(r"[\s_\0\ufeff]|\.$", "", unicodedata.normalize("NFKC", name).casefold())
-
-
-def is_label_name(name: str) -> bool:
-    """Whether a column's name suggests that it holds labels."""
-    return bool(_LABEL_NAME.fullmatch(key(name)))
 
 
 def plain_numbers(text: pl.Series) -> tuple[pl.Series, pl.Series]:
@@ -102,7 +96,7 @@ def to_text(column: pl.Series) -> pl.Series:
     return by_spelling(_strings(column), lambda text: text.to_frame().select(present).to_series())
 
 
-def to_names(column: pl.Series, rename: Callable[[str], str] = str) -> pl.Series:
+def to_names(column: pl.Series, rename: Callable[[str], str | None] = str) -> pl.Series:
     """Each cell's `name_of`, renamed."""
 
     def names(spellings: pl.Series) -> pl.Series:
@@ -118,6 +112,12 @@ def by_spelling(text: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> p
     if converted.equals(spellings, check_dtypes=True):
         return text
     return text.replace_strict(spellings, converted, return_dtype=converted.dtype)
+
+
+def by_frequency(cells: pl.Series) -> list[str]:
+    """Distinct values, commonest first; ties go by the alphabet, so that the order of rows does not matter."""
+    counts = cells.drop_nulls().rename("value").value_counts()
+    return counts.sort("count", "value", descending=[True, False])["value"].to_list()
 
 
 def as_names(given: object) -> list[str]:

@@ -9,7 +9,8 @@ import polars as pl
 
 from fedids.storage.frames import Frames
 from fedids.storage.scratch import Scratch
-from fedids.tables.cells import is_label_name, is_word, looks_numeric, plain_numbers, to_numbers, to_text
+from fedids.tables.cells import is_word, looks_numeric, plain_numbers, to_numbers, to_text
+from fedids.tables.vocabulary import is_label_name
 
 log = logging.getLogger(__name__)
 

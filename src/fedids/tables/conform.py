@@ -15,12 +15,14 @@ def conform(frame: pl.DataFrame, schema: Schema, source: str) -> pl.DataFrame:
 
     Numbers are Float64 and categories lower-case text. Null is a missing value or, as a label, an unlabelled row.
     """
-    found = dict(zip(map(key, tidy_names(frame.columns, source)), frame.get_columns(), strict=True))
+    names = tidy_names(frame.columns, source)
+    own = schema.renaming(names)
+    found = {key(own.get(name, name)): column for name, column in zip(names, frame.get_columns(), strict=True)}
     absent = [column.name for column in schema.columns if key(column.name) not in found]
     if absent:
         raise FedidsError(
             f"{source} lacks {len(absent)} of the {len(schema.columns)} feature columns: {listed(absent)}. "
-            "Add them, or name its columns as in the training data."
+            "Add them, or give its names for them as their `aliases` in a schema to train with."
         )
     columns = {}
     for column in schema.columns:

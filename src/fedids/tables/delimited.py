@@ -12,9 +12,11 @@ import numpy as np
 import polars as pl
 
 from fedids.errors import FedidsError
+from fedids.streams import WINDOWS_1252
 from fedids.tables.cells import key
 from fedids.tables.decimals import comma_columns, with_points
 from fedids.tables.header import TOP_LINES, Header, find_header, signature
+from fedids.tables.schema import Schema
 
 log = logging.getLogger(__name__)
 
@@ -22,22 +24,23 @@ MAX_LINE_BYTES = 1 << 20
 BLOCK_BYTES = 4 << 20
 _PAUSE_S = 0.1
 _SAMPLE_BYTES = 1 << 14
+_DASHES = "\\-=\u2013\u2014"
 _TOTALS = "(grand ?|sub-?)?(totals?|sum):?"
 
 Types = Mapping[str, pl.DataType | type[pl.DataType]]
 
 
 def read_delimited(
-    stream: io.BufferedReader, source: str, may_be_number: Callable[[str], bool]
+    stream: io.BufferedReader, source: str, may_be_number: Callable[[str], bool], schema: Schema | None = None
 ) -> Iterator[pl.DataFrame]:
     """Batches in which a column is Float64 if it may be and all its cells are plain numbers, and raw text if not."""
-    blocks = _blocks(stream)
+    blocks = _in_utf8(_blocks(stream), source)
     block = next(blocks, b"")
     top = list(islice(io.BytesIO(block), TOP_LINES))
-    lines = [line.decode("utf-8-sig", errors="replace") for line in top]
+    lines = [line.decode("utf-8-sig") for line in top]
     if not "".join(lines).strip():
         raise FedidsError(f"{source} is empty. A table needs a header and at least one row.")
-    header = find_header(lines, source)
+    header = find_header(lines, source, schema)
     body = block[sum(map(len, top[: header.lines])) :].removeprefix(b"\xef\xbb\xbf")
     text: Types = dict.fromkeys(header.names, pl.String)
     commas: set[str] = set()
@@ -104,6 +107,16 @@ def _blocks(stream: io.BufferedReader) -> Iterator[bytes]:
         block, rest = data[:end], data[end:]
         if block:
             yield block if block.endswith(b"\n") else block + b"\n"
+
+
+def _in_utf8(blocks: Iterable[bytes], source: str) -> Iterator[bytes]:
+    is_told = False
+    for block in blocks:
+        decoded = block if block.isascii() else block.decode("utf-8", WINDOWS_1252).encode()
+        if len(decoded) != len(block) and b"\0" not in block and not is_told:
+            log.warning("%s is not UTF-8, and is read as Windows-1252. If it is neither, save it as UTF-8.", source)
+            is_told = True
+        yield decoded
 
 
 def _is_quiet(stream: io.BufferedReader) -> bool:
@@ -180,13 +193,17 @@ def _may_hold_no_data(lines: pl.Series, header: Header) -> pl.Series:
     filler = rf'\s_"\x00\ufeff{header.separator}'
     first = lines.str.extract(f"^[{filler}]*[^{header.separator}]*", 0)
     keys = first.str.normalize("NFKC").str.to_uppercase().str.replace_all(rf"[{filler}]|\.$", "")
-    return keys.is_in([cell.upper() for cell in header.cells]) | keys.str.contains(f"(?i)^{_TOTALS}$")
+    is_rule = lines.str.contains(f"^[{filler}{_DASHES}]*$")
+    return keys.is_in([cell.upper() for cell in header.cells]) | keys.str.contains(f"(?i)^{_TOTALS}$") | is_rule
 
 
 def _data_cells(row: list[str], header: Header, place: str) -> list[str]:
-    """A cell for each column, or none for a row that is blank, a comment, totals, or a title or the header again."""
+    """A cell for each column, or none for a row that is blank, dashes, a comment, totals, a title or the header."""
     width = len(header.names)
     if not row or (len(row) < header.named and row[0].startswith(("#", "```"))):
+        return []
+    if re.fullmatch(rf"\s*[{_DASHES}][\s{_DASHES}]*", "".join(row)):
+        log.info("%s is a row of dashes, and is skipped.", place)
         return []
     if key(row[0]).strip('"') in header.cells:
         keys = signature(row)

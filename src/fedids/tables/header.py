@@ -1,14 +1,24 @@
 """Finding the separator and the column names at the top of a text table."""
 
 import csv
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
+
+import polars as pl
 
 from fedids.errors import FedidsError
-from fedids.tables.cells import is_label_name, key, name_of
+from fedids.tables.cells import is_word, key, name_of
+from fedids.tables.labels import to_classes
+from fedids.tables.schema import Schema
+from fedids.tables.vocabulary import is_label_name
+from fedids.text import listed
+
+log = logging.getLogger(__name__)
 
 MAX_COLUMNS = 4096
 TOP_LINES = 100
@@ -49,8 +59,8 @@ class Header:
         return max(places, default=len(self.names))
 
 
-def find_header(lines: list[str], source: str) -> Header:
-    """Read the layout from a table's first lines. NSL-KDD, which has no header, is known by its shape."""
+def find_header(lines: list[str], source: str, schema: Schema | None = None) -> Header:
+    """Read the layout from a table's first lines. Without a header, NSL-KDD's or the `schema`'s names may fit."""
     start = "".join(lines).lstrip()
     if "\0" in start[:64]:
         raise FedidsError(f"{source} is not UTF-8 text. Save the table as CSV in UTF-8, or as Parquet.")
@@ -62,11 +72,14 @@ def find_header(lines: list[str], source: str) -> Header:
     _, width = _commonest_width(rows.values())
     if not width:
         raise FedidsError(f"{source} is not a table: no commas, semicolons, tabs or pipes part it into columns.")
+    numbering = _numbering_above_header(rows)
+    rows = {line: row for line, row in rows.items() if line > numbering}
     end, cells = _first_full_row(rows, width)
     if _is_kdd(cells):
         names, end = _KDD_COLUMNS[: len(signature(cells))], end - 1
-    elif _is_data(cells):
-        raise FedidsError(f"{source} has no header: line {end} holds numbers. Add a line of column names above it.")
+    elif _is_data(cells) or _starts_like_rows_of(schema, cells):
+        names = _names_from(schema, [row for row in rows.values() if len(row) == width], f"{source} has no header")
+        end = min(line for line, row in rows.items() if len(row) == width) - 1
     else:
         names = tidy_names(cells, source)
         below = [line for line in rows if line > end]
@@ -135,6 +148,44 @@ def _first_full_row(rows: dict[int, list[str]], width: int) -> tuple[int, list[s
 def _filled(row: list[str]) -> int:
     # The first cell always counts, since a column of row numbers often has no name.
     return 1 + sum(bool(cell.strip()) for cell in row[1:])
+
+
+def _numbering_above_header(rows: dict[int, list[str]]) -> int:
+    """The line of a first row of numbers, such as the columns' positions, that has names below it; or 0."""
+    if len(rows) < 3:
+        return 0
+    (line, first), (_, second), (_, third) = islice(rows.items(), 3)
+    are_names = all(is_word(cell) for cell in second[1:]) and not _is_data(second) and not _is_units(second, third)
+    is_numbers = all(_NUMBER.fullmatch(cell.strip()) for cell in first[1:]) and len(first) == len(second)
+    return line if is_numbers and are_names and any(_NUMBER.fullmatch(cell.strip()) for cell in third) else 0
+
+
+def _starts_like_rows_of(schema: Schema | None, row: list[str]) -> bool:
+    """Whether a row of mostly text is data all the same: it has a value of each of the schema's categories."""
+    if not schema or not any(column.values for column in schema.columns) or len(row) < len(schema.columns):
+        return False
+    return all(
+        cell.strip().lower() in column.values
+        for cell, column in zip(row, schema.columns, strict=False)
+        if column.values
+    )
+
+
+def _names_from(schema: Schema | None, rows: list[list[str]], problem: str) -> tuple[str, ...]:
+    """The schema's columns in its order, and then its label if the last cells are classes."""
+    if schema is None:
+        raise FedidsError(f"{problem}: its first row holds numbers. Add a line of names, or give them in a --schema.")
+    names, extra = tuple(column.name for column in schema.columns), len(rows[0]) - len(schema.columns)
+    classes = to_classes(pl.Series([row[-1] for row in rows]), schema.model_copy(update={"fallback": None}))
+    if extra == 1 and schema.label and 2 * classes.is_in(schema.classes).sum() >= len(rows):
+        names += (schema.label,)
+    elif extra:
+        raise FedidsError(
+            f"{problem}, and its {len(rows[0])} columns are not the schema's {len(names)} features, with or without "
+            "a label after them. Add a line of names."
+        )
+    log.info("%s, so its columns are taken to be %s.", problem, listed(names))
+    return names
 
 
 def _is_kdd(row: list[str]) -> bool:

@@ -1,162 +1,174 @@
-"""Columns that tell where, when or in what order rows were recorded, or that restate the label.
+"""Finding the columns that leak: those that identify rows, and those that are the label, whole or in pieces.
 
-A model that learns them scores well on its own data set and on nothing else.
+A model that learns them scores well on its own data set and on nothing else. To predict the label well is not enough.
 """
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 import polars as pl
 
-from fedids.tables.cells import IPV4, is_label_name
-from fedids.tables.labels import is_benign_name
-
-ADDRESS, TIME, SOURCE_PORT = "an address", "a date or time", "a source port"
-ROW_ID, ORIGIN, LABEL = "a row number or an id", "where the row was recorded", "another label column"
-
-_SOURCE = "(src|scr|source|orig|originator|client|sender)"
-_END = f"({_SOURCE}|dst|des|dest|destination|resp|responder|server|remote|local|receiver)"
-# Each pattern must match a whole name, given as its words in lower case with a space between them.
-_NAMES = {
-    ADDRESS: rf"(.* )?({_END} ?)?(ip|ipv[46]|mac|addr|address|ipaddr)( {_END})?( \d)?"
-    r"|[sd]addr|[sd]mac|id (orig|resp) h",
-    SOURCE_PORT: rf"(.* )?({_SOURCE} ?port|port {_SOURCE}|s ?port|orig p)( number| no| num)?",
-    TIME: r"(.* )?(time ?stamp|date ?time|date|epoch)( .*)?|ts|[sl]time|(first|last) (seen|switched)"
-    r"|(flow )?(start|end) ?time|flow (start|end)( \w*seconds)?",
-    ORIGIN: r"(site|plant|gateway|device|robot|host|file|data ?set)( ?(name|id))?|source file|sensor ?(name|id)",
-    ROW_ID: r"unnamed \d+|index|idx|index level \d|no|(row|record|serial|line|sample) ?(no|nr|num|number|index)?|rowid"
-    r"|id|(.* )?(uid|uuid|guid)|(.* )?(flow|row|record|session|conn|connection|event|query|trans|transaction|seq"
-    r"|sample|packet|community) ?id",
-    LABEL: r"(.* )?labels?( .*)?|(sub ?)?(class|category)( ?\d+| name| id)?|difficulty( .*)?|ground truth"
-    r"|target|y|verdict|(is )?(attack|malware|threat|anomaly|malicious|intrusion|benign|normal)"
-    r"( ?(type|cat|category|sub ?category|class|name|family|id|code|flag|stage|tool))?( \d+)?",
-}
-_CONTENTS = {
-    ADDRESS: rf"(?i)^({IPV4}([:/]\d+)?|([0-9a-f]{{2}}[:-]){{5}}[0-9a-f]{{2}}|([0-9a-f]{{1,4}}:){{7}}[0-9a-f]{{1,4}}"
-    r"|[0-9a-f:]*::[0-9a-f:.]*(%\w+)?)$",
-    TIME: r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|\d\d?[- ]\p{L}{3,9}[- ]\d{2,4})([ T,].*)?$"
-    r"|^(.* )?\d\d?:\d\d(:\d\d([.,]\d+)?)?( .*)?$",
-}
-_LABEL_WORDS = re.compile(r"\b(label|class|attack|malicious|anomaly|target|outcome|result|truth|binary|encoded)\b")
-_ATTACK_WORDS = r"(?i)attack|malicious|malware|dos\b|scan|flood|botnet|mirai|brute|spoof|inject|anomal|intrusion"
-_MEASURE_WORDS = re.compile(
-    r"\b(count|cnt|ct|num of|n|tn|p(?= )|per|same|distinct|unique|rate|ratio|delta|diff|len|is|has|bytes|pkts"
-    r"|packets|total|mean|avg|entropy|syn|ack|fin|rst|psh|urg)\b"
+from fedids.tables.identifiers import identifier, numbering
+from fedids.tables.labels import are_flags
+from fedids.tables.vocabulary import (
+    LABEL_COLUMN_WORDS,
+    is_benign_name,
+    might_name_labels,
+    names_attack,
+    names_benign,
+    names_measurement,
+    suggests_labels,
+    words,
 )
+
+LABEL = "another label column"
+
 _FEW_VALUES = 256
-_SAMPLE_ROWS = 2000
-_ENOUGH_ROWS = 20
-_UNIX_SECONDS = (9.4e8, 2.6e9)
+_FIRST_ROWS = 2000
+_ENOUGH_ROWS = 200
+"""In fewer rows, a real flag can match the labels by chance."""
 
 
-def leak(column: pl.Series, labels: pl.Series | None, benign: Sequence[str], share: float = 1) -> str | None:
-    """Why a column must not be a feature, or None if it may be.
+def find_leaks(
+    frame: pl.DataFrame, labels: pl.Series | None, benign: Sequence[str], share: float = 1
+) -> dict[str, str]:
+    """Why each leaking column must not be a feature.
 
     `labels` are the rows' class names, and the rows are a `share` of the table's.
     """
-    name, cells = _words(column.name), column.drop_nulls()
-    reason = _by_name(name, cells) or _by_content(name, cells, share)
-    return reason or (LABEL if _restates(column, name, labels, benign) else None)
+    found = {column.name: reason for column in frame if (reason := identifier(column, share) or numbering(column))}
+    return found | dict.fromkeys(label_columns(frame.drop(*found), labels, benign), LABEL)
 
 
-def identifier(column: pl.Series, share: float = 1) -> str | None:
-    """Why a column may be neither a feature nor a label: it says who, where or when."""
-    name, cells = _words(column.name), column.drop_nulls()
-    reason = _by_name(name, cells)
-    return _by_content(name, cells, share) if reason in (None, LABEL) else reason
+def label_columns(frame: pl.DataFrame, labels: pl.Series | None, benign: Sequence[str]) -> list[str]:
+    """The columns that hold labels, by their own names and values, or because they restate `labels`."""
+    few = [column for column in frame if _has_few_values(column)]
+    found = [column.name for column in frame if _is_named_label(column)]
+    if labels is None or not 0 < labels.is_in(benign).sum() < labels.count():
+        return found + [column.name for column in few if _reads_as_label(column) or _is_named_code(column)]
+    found += [column.name for column in few if _reads_as_label(column) or _restates(column, labels, benign)]
+    return found + _pieces([column for column in few if _is_code(column)], labels, benign, found)
 
 
-def identifier_among(values: Sequence[str]) -> str | None:
-    """The same, if any one of some category values or labels is an address or a time."""
-    texts = pl.Series(values, dtype=pl.String).str.strip_chars()
-    return next((reason for reason, pattern in _CONTENTS.items() if texts.str.contains(pattern).any()), None)
+def possible_labels(frame: pl.DataFrame, extra: Collection[str] = ()) -> list[str]:
+    """The columns of a table without known labels that may hold some. Only its user can tell them from real flags.
+
+    `extra` are the columns that only the test rows have.
+    """
+    few = [column for column in frame if _has_few_values(column) and column.n_unique() > 1]
+    texts = [column for column in few if column.dtype == pl.String]
+    families = Counter(map(_stem, frame.columns))
+    codes = [column for column in few if _is_code(column) and not names_measurement(column.name)]
+    alone = [column for column in codes if families[_stem(column.name)] == 1 and not re.search(r"\d", column.name)]
+    zeros = Counter(_zeros(column) for column in codes)
+
+    def is_placed_like_a_label(column: pl.Series) -> bool:
+        """Mostly one value, and the last column, or in a few long episodes, or zero just where another code is."""
+        is_last, changes = column.name == frame.columns[-1], len(column.rle())
+        is_nested = column.n_unique() > 2 and zeros[_zeros(column)] > 1
+        is_lopsided = bool((column.unique_counts() > 0.6 * len(column)).any())
+        return is_lopsided and ((is_last and column.n_unique() == 2) or is_nested or 50 * changes < len(column))
+
+    found = [
+        *label_columns(frame, None, ()),
+        *(column.name for column in codes if might_name_labels(column.name) or column.name in extra),
+        *(column.name for column in alone if is_placed_like_a_label(column)),
+        *(column.name for column in texts if _says(column, names_attack)),
+        *(column.name for column in texts if _says(column, names_benign) and not names_measurement(column.name)),
+    ]
+    return [name for name in frame.columns if name in found]
 
 
-def _by_name(name: str, cells: pl.Series) -> str | None:
-    for reason, pattern in _NAMES.items():
-        if re.fullmatch(pattern, name) and not _is_measurement(reason, name, cells):
-            return reason
-    return None
+def _has_few_values(column: pl.Series) -> bool:
+    return column.head(_FIRST_ROWS).n_unique() <= _FEW_VALUES and column.n_unique() <= _FEW_VALUES
 
 
-def _by_content(name: str, cells: pl.Series, share: float) -> str | None:
-    if cells.dtype == pl.String:
-        sample = cells.gather_every(max(1, len(cells) // _SAMPLE_ROWS))
-        for reason, pattern in _CONTENTS.items():
-            if 2 * sample.str.contains(pattern).sum() > len(sample):
-                return reason
-    elif len(cells) >= _ENOUGH_ROWS:
-        if _is_clock(cells, name):
-            return TIME
-        if _is_counter(cells, name, share):
-            return ROW_ID
-    return None
+def _is_code(column: pl.Series) -> bool:
+    """Whether a column of few values holds flags, or small whole numbers from 0 or 1 up, as classes are numbered."""
+    values = column.drop_nulls().unique()
+    if column.dtype == pl.String:
+        return are_flags(values)
+    counting = values.filter(values >= 0).to_list()
+    return not (values % 1 != 0).any() and min(counting, default=2) <= 1 and max(counting) <= 5 * (len(values) - 1) + 1
 
 
-def _words(name: str) -> str:
-    """A column's name as lower-case words: `Scr_IP`, `scr.ip` and `ScrIP` are all "scr ip"."""
-    spaced = re.sub(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})", " ", name)
-    return " ".join(re.findall(r"[^\W_]+", spaced.lower()))
-
-
-def _is_measurement(reason: str, name: str, cells: pl.Series) -> bool:
-    """Whether this is a measurement that only sounds like a leak: `ct_src_ip`, `bytes_per_ip`, the axis `y`."""
-    if cells.dtype == pl.String:
+def _is_named_label(column: pl.Series) -> bool:
+    """The axis `y` and a set-point called `target` only sound like labels."""
+    if not re.fullmatch(LABEL_COLUMN_WORDS, words(column.name)):
         return False
-    if reason == LABEL:
-        return bool((cells % 1 != 0).any()) or cells.n_unique() > _FEW_VALUES
-    if _MEASURE_WORDS.search(name):
-        return True
-    # A Modbus register has an address too, and the protocols IP and MAC have flags.
-    is_flag_or_register = cells.n_unique() <= 2 or not re.search("ip|mac|[sd]addr", name)
-    return reason == ADDRESS and is_flag_or_register and not re.search(_END, name)
+    return column.dtype == pl.String or (_has_few_values(column) and not (column % 1 != 0).any())
 
 
-def _is_clock(cells: pl.Series, name: str) -> bool:
-    """Unix time, in any unit from seconds to nanoseconds, within a span that no counter of bytes would keep to."""
-    low, high = np.quantile(cells.to_numpy(), [0.01, 0.99])
-    named = re.search(r"\b(time|start|end|first|last|when|at|seen|created)\b", name)
-    if not named and re.search(r"byte|mem|size|rate|bps|freq", name):
-        return False
-    earliest, latest = _UNIX_SECONDS
-    in_range = any(earliest * unit < low and high < latest * unit for unit in (1, 1e3, 1e6, 1e9))
-    return bool(in_range and (named or high < 1.1 * low)) or (name == "time" and cells.is_sorted())
+def _is_named_code(column: pl.Series) -> bool:
+    return suggests_labels(column.name) and _is_code(column)
 
 
-def _is_counter(cells: pl.Series, name: str, share: float) -> bool:
-    """Whole numbers that count rows: nearly in sequence, or shuffled but distinct and densely packed."""
-    values = cells.to_numpy()
-    steps = np.diff(values[:_SAMPLE_ROWS])
-    if (steps % 1).any():
-        return False
-    # Holding rows out leaves gaps, and joined files start again.
-    if np.mean((steps >= 1) & (steps <= 4)) > 0.9 and np.mean(steps == 1) > 0.5:
-        return True
-    dense = np.ptp(values) < 2 * len(values) / share and len(values) >= 10 * _ENOUGH_ROWS
-    return bool((dense or name.endswith(" id")) and cells.n_unique() == len(cells))
+def _reads_as_label(column: pl.Series) -> bool:
+    return _says(column, is_benign_name) and (suggests_labels(column.name) or _says(column, names_attack))
 
 
-def _restates(column: pl.Series, name: str, labels: pl.Series | None, benign: Sequence[str]) -> bool:
-    """Whether a column is the label in other words. To predict the label well is not enough."""
-    if column.head(_SAMPLE_ROWS).n_unique() > _FEW_VALUES or len(values := column.drop_nulls().unique()) > _FEW_VALUES:
-        return False
-    is_text = column.dtype == pl.String
-    named = is_label_name(column.name) or bool(_LABEL_WORDS.search(name))
-    says_benign = is_text and any(map(is_benign_name, values))
-    says_attack = is_text and bool(values.str.contains(_ATTACK_WORDS).any())
-    if says_benign and (named or says_attack):
-        return True
-    if labels is None:
-        return False
-    pairs = pl.DataFrame({"value": column, "label": labels}).drop_nulls("label").unique()
+def _says(column: pl.Series, is_word: Callable[[str], bool]) -> bool:
+    return column.dtype == pl.String and any(map(is_word, column.drop_nulls().unique()))
+
+
+def _restates(column: pl.Series, labels: pl.Series, benign: Sequence[str]) -> bool:
+    """Whether one column is the label in other words: the same classes, finer ones or coarser ones."""
+    pairs = _pairs(column, labels)
     kinds, classes = pairs["value"].n_unique(), pairs["label"].n_unique()
     finer, coarser = pairs.height == kinds, pairs.height == classes and kinds > 1
-    if named or says_benign or says_attack:
+    if suggests_labels(column.name) or _says(column, is_benign_name) or _says(column, names_attack):
         return finer or coarser
-    if is_text:
-        return finer and coarser and kinds > 3
-    # Codes for the classes, or for attack against benign. In a few rows, a real flag can match by chance.
-    are_codes = set(values) <= set(range(kinds + 1)) and len(column) >= 10 * _ENOUGH_ROWS
-    marks_attacks = kinds == 2 == pairs.select("value", pl.col("label").is_in(benign)).n_unique()
-    return are_codes and coarser and (finer or marks_attacks) and not _MEASURE_WORDS.search(name.removeprefix("is "))
+    if not _is_code(column):
+        return column.dtype == pl.String and finer and coarser and kinds > 3
+    is_benign = pairs["label"].is_in(benign)
+    usual, others = set(pairs["value"].filter(is_benign)), set(pairs["value"].filter(~is_benign))
+    marks_attacks = len(usual) == 1 and not usual & others
+    return (marks_attacks or (finer and coarser)) and len(column) >= _ENOUGH_ROWS and not names_measurement(column.name)
+
+
+def _pieces(codes: list[pl.Series], labels: pl.Series, benign: Sequence[str], known: list[str]) -> list[str]:
+    """Columns that each mark some attacks and no benign row, such as one per process or per class.
+
+    One such flag may be a real sign of one attack. They are the label if their names say so, if they are a family
+    with no other members, or if together they mark all the attacks.
+    """
+    is_benign, marks, of_classes = labels.is_in(benign), {}, set(known)
+    for column in (column for column in codes if column.name not in known):
+        if len(usual := column.filter(is_benign).unique()) == 1:
+            marks[column.name] = column.filter(~is_benign).ne_missing(usual[0]).to_numpy()
+        elif _pairs(column, labels).height == labels.drop_nulls().n_unique():  # It marks one of the benign classes.
+            of_classes.add(column.name)
+    pieces = [name for name in marks if suggests_labels(name)]
+    if len(labels) < _ENOUGH_ROWS:
+        return pieces
+    others: list[str] = []
+    for stem in dict.fromkeys(map(_stem, marks)):
+        family = [column.name for column in codes if _stem(column.name) == stem]
+        if set(family) <= {*marks, *of_classes} and not all(map(names_measurement, family)):
+            is_several = sum(name in of_classes or marks[name].any() for name in family) > 1
+            (pieces if is_several else others).extend(family)
+    unmarked = np.ones(len(labels.filter(~is_benign)), bool)
+    for name in marks.keys() & pieces:
+        unmarked &= ~marks[name]
+    needed = []
+    for name in sorted((name for name in others if name in marks), key=lambda name: -marks[name].sum()):
+        if (marks[name] & unmarked).any():
+            needed.append(name)
+            unmarked &= ~marks[name]
+    return pieces + needed if unmarked.mean() <= 0.01 else pieces
+
+
+def _pairs(column: pl.Series, labels: pl.Series) -> pl.DataFrame:
+    """Each value with each label that it occurs with."""
+    return pl.DataFrame({"value": column, "label": labels}).drop_nulls("label").unique()
+
+
+def _stem(name: str) -> str:
+    """What a family of columns shares: `type` of `type_ddos`, and `p` of `P1`."""
+    return re.sub(r"\d+", "", words(name).partition(" ")[0])
+
+
+def _zeros(column: pl.Series) -> bytes:
+    return (column.cast(pl.String) == "0.0").fill_null(False).to_numpy().tobytes()

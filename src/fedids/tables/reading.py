@@ -7,6 +7,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
@@ -19,6 +20,7 @@ from fedids.tables.cells import key, to_numbers
 from fedids.tables.column_types import narrowed, with_one_type
 from fedids.tables.delimited import read_delimited
 from fedids.tables.header import UNNAMED, tidy_names
+from fedids.tables.other_formats import as_delimited
 from fedids.tables.schema import Schema
 
 log = logging.getLogger(__name__)
@@ -34,15 +36,15 @@ def read_table(path: Path) -> pl.DataFrame:
 
 def stream_table(stream: io.BufferedReader, name: str, schema: Schema) -> Iterator[pl.DataFrame]:
     """Every row in order, in bounded batches. The schema's numbers are Float64; the rest is left to `conform`."""
-    numbers, rows = {key(column.name) for column in schema.numbers}, 0
-    for batch in _batches(stream, name, lambda column: key(column) in numbers):
+    numbers, rows = {key(other) for column in schema.numbers for other in column.names}, 0
+    for batch in _batches(stream, name, lambda column: key(column) in numbers, schema):
         yield pl.DataFrame([to_numbers(cells, name, rows) if key(cells.name) in numbers else cells for cells in batch])
         rows += batch.height
 
 
-def store_table(stream: io.BufferedReader, name: str, scratch: Scratch) -> Frames:
-    """The same as `read_table`, in batches."""
-    read = (pl.DataFrame([narrowed(column) for column in batch]) for batch in _batches(stream, name, lambda _: True))
+def store_table(stream: io.BufferedReader, name: str, scratch: Scratch, schema: Schema | None = None) -> Frames:
+    """The same as `read_table`, in batches. A `schema` only gives names: to a table without any, and for aliases."""
+    read = (pl.DataFrame(list(map(narrowed, batch))) for batch in _batches(stream, name, lambda _: True, schema))
     table, missing = with_one_type(Frames.store(scratch, read), name, scratch), Counter[str]()
     for batch in table:
         missing.update(batch.null_count().row(0, named=True))
@@ -54,16 +56,19 @@ def store_table(stream: io.BufferedReader, name: str, scratch: Scratch) -> Frame
     return table
 
 
-def _batches(stream: io.BufferedReader, name: str, may_be_number: Callable[[str], bool]) -> Iterator[pl.DataFrame]:
-    if stream.peek(4).startswith(b"PAR1\x15"):
-        batches = _read_parquet(stream, name)
-    else:
-        batches = read_delimited(stream, name, may_be_number)
-    first = next(batches, None)
-    if first is None:
-        raise FedidsError(f"{name} has a header but no rows.")
-    yield first
-    yield from batches
+def _batches(
+    stream: io.BufferedReader, name: str, may_be_number: Callable[[str], bool], schema: Schema | None
+) -> Iterator[pl.DataFrame]:
+    with as_delimited(stream, name) as stream:
+        if stream.peek(4).startswith(b"PAR1\x15"):
+            batches = _read_parquet(stream, name)
+        else:
+            batches = read_delimited(stream, name, may_be_number, schema)
+        first = next(batches, None)
+        if first is None:
+            raise FedidsError(f"{name} has a header but no rows.")
+        own = schema.renaming(first.columns) if schema else {}
+        yield from (batch.rename(own) if own else batch for batch in chain([first], batches))
 
 
 def _read_parquet(stream: io.BufferedReader, name: str) -> Iterator[pl.DataFrame]:

@@ -1,6 +1,7 @@
 """The public agreement on what a table holds."""
 
 from collections import Counter
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Literal, Self
 
@@ -15,11 +16,19 @@ BENIGN, ATTACK = "benign", "attack"
 
 
 class Column(BaseModel, frozen=True, extra="forbid"):
-    """A feature. A category's `values` are in lower case; any other value counts as "other"."""
+    """A feature. A category's `values` are in lower case; any other value counts as "other".
+
+    `aliases` are the names that other files have for it.
+    """
 
     name: str
     kind: Literal["number", "category"] = "number"
     values: tuple[str, ...] = ()
+    aliases: tuple[str, ...] = Field(default=(), exclude_if=lambda aliases: not aliases)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.name, *self.aliases
 
     @field_validator("values")
     @classmethod
@@ -50,7 +59,8 @@ class Schema(BaseModel, frozen=True, extra="forbid"):
         for name in (*self.aliases.values(), self.fallback):
             if name is not None and name not in self.classes:
                 raise ValueError(f"aliases and fallback must lead to classes, and {name!r} is none")
-        columns = [column.name for column in self.columns] + ([self.label] if self.label else [])
+        columns = [name for column in self.columns for name in {key(name): name for name in column.names}.values()]
+        columns += [self.label] if self.label else []
         for names, where in ((columns, "columns and the label"), (self.classes, "classes")):
             counts = Counter(map(key, names))
             if twice := [name for name in names if counts[key(name)] > 1]:
@@ -77,6 +87,16 @@ class Schema(BaseModel, frozen=True, extra="forbid"):
     def is_benign(self) -> NDArray[np.bool_]:
         """For each class."""
         return np.array([name in self.benign for name in self.classes])
+
+    def renaming(self, names: Sequence[str]) -> dict[str, str]:
+        """For those of a table's columns that go by an alias, the schema's own names."""
+        present = {key(name): name for name in names}
+        found = {column.name: next(filter(present.get, map(key, column.names)), None) for column in self.columns}
+        return {present[alias]: name for name, alias in found.items() if alias and alias != key(name)}
+
+    def without(self, names: Collection[str]) -> Self:
+        """The same without some columns."""
+        return self.model_copy(update={"columns": tuple(column for column in self.columns if column.name not in names)})
 
     def binary(self) -> Self:
         """The same columns with two classes: benign, and attack for everything else."""

@@ -47,6 +47,7 @@ class DataSettings(RecipeTable):
     fraction: float = Field(default=1.0, gt=0, le=1)
     coordinator_rows: int = Field(default=0, ge=0)
     test: float = Field(default=0.2, ge=0, le=0.5)
+    test_split: str = Field(default="random", pattern="^(random|last|(time|site)(:.+)?)$")
     validation: float = Field(default=0.15, ge=0, le=0.5)
     coordinator_validation: float = Field(default=0.15, ge=0, le=0.5)
 
@@ -98,6 +99,8 @@ class Recipe(RecipeTable):
             raise ValueError("averaging.balance draws rows at random, so set training.steps, or averaging.balance=0")
         if self.trees and (self.features.scaling != "log-histogram" or self.coordinator):
             raise ValueError("trees need features.scaling=log-histogram, and take no [coordinator] table")
+        if self.epsilon and self.data.test_split != "random":
+            raise ValueError("under epsilon no row may decide another's part, so data.test_split must be random")
         if self.epsilon and (reason := refusal(self)):
             raise FedidsError(reason)
         return self

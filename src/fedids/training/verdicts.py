@@ -13,7 +13,7 @@ from fedids.features.sets import FlowFeatures
 from fedids.site.suspects import Suspects
 from fedids.storage.frames import Frames
 from fedids.tables.cells import key, labels_in
-from fedids.tables.labels import is_benign_class, is_benign_label, to_classes
+from fedids.tables.labels import is_benign_class, is_benign_label, matching, to_classes
 from fedids.tables.samples import stack
 from fedids.tables.schema import ATTACK, Schema
 from fedids.text import counted, listed
@@ -90,4 +90,4 @@ class Verdicts:
     def _is_benign(self, name: str) -> bool:
         if self.schema:
             return is_benign_class(to_classes(pl.Series([name]), self.schema)[0], self.schema)
-        return is_benign_label(name, self.label) or key(name) in map(key, self.benign)
+        return is_benign_label(name, self.label) or any(matching([name], wanted) for wanted in self.benign)

@@ -1,4 +1,4 @@
-"""Four checks for what inflates or undermines a detector's scores, as figures and as sentences."""
+"""Checks for what inflates or undermines a detector's scores, as figures and as sentences."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,13 +24,13 @@ class CheckResult:
     caution: bool = False
 
 
-def audit_of(metrics: Metrics, unseen: Metrics | None = None, columns: dict[str, float] | None = None) -> Metrics:
-    """The audit of a run's metrics. The scores on `unseen` rows and the telling `columns` need the rows at hand."""
+def audit_of(metrics: Metrics, unseen: Metrics | None = None, telling: Metrics | None = None) -> Metrics:
+    """The audit of a run's metrics. The scores on `unseen` rows and the `telling` columns need the rows at hand."""
     trained, tested = metrics["training"], count_rows(metrics)
     return {
         "overlap": 1 - count_rows(unseen) / tested if unseen and tested else None,
         "unseen": unseen,
-        "telling_columns": columns,
+        **(telling or {"telling_columns": None, "telling_classes": None}),
         "rare_classes": {
             name: scores["rows"]
             for name, scores in metrics["classes"].items()
@@ -57,6 +57,10 @@ def check_results(metrics: Metrics) -> list[CheckResult]:
         results.append(CheckResult("Copies of training rows", *_overlap(audit["overlap"], audit["unseen"])))
     if audit["telling_columns"]:
         results.append(CheckResult("A column that gives the label away", *_label_leakage(audit["telling_columns"])))
+    if audit.get("telling_classes"):
+        results.append(
+            CheckResult("A column that gives one class away", _class_leakage(audit["telling_classes"]), True)
+        )
     if metrics["rows"]:
         results.append(CheckResult("Classes too rare to score", *_rare(audit["rare_classes"])))
     return [*results, CheckResult("Missing values", *_missing(audit["missing"]))]
@@ -94,6 +98,14 @@ def _label_leakage(columns: Mapping[str, float]) -> tuple[str, bool]:
         f"Column {best} alone tells attack from benign with a balanced accuracy of {percent(score)}{also}. "
         "Check that this comes from the attacks, and not from how they were recorded."
     ), True
+
+
+def _class_leakage(classes: Mapping[str, Mapping[str, float]]) -> str:
+    columns = {name: f"column {next(iter(best))}" for name, best in classes.items()}
+    return (
+        f"One column alone tells these attacks from benign rows almost without error: {listed_with(columns, _NAMED)}. "
+        "If that comes from how they were recorded, leave it out with --drop."
+    )
 
 
 def _rare(classes: Mapping[str, int]) -> tuple[str, bool]:

@@ -1,9 +1,10 @@
-"""How well a single column tells attack from benign, with no model at all."""
+"""How well a single column tells attacks, or one class of them, from benign rows, with no model at all."""
 
+from itertools import islice
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from fedids.features.rows import StoredRows
 from fedids.storage.arrays import positions_of
@@ -13,6 +14,18 @@ _SAMPLE_ROWS = 4000
 _RANGES = 256
 _FEWEST_ROWS = 10
 _LISTED = 5
+_CLASS_SAMPLE_ROWS = 1000
+_GIVEN_AWAY = 0.99
+
+
+def telling(training: StoredRows, test: StoredRows, schema: Schema) -> dict[str, Any]:
+    """The audit's `telling_columns`, and its `telling_classes`: each attack that one column all but gives away."""
+    attacks, by_class = np.flatnonzero(~schema.is_benign), {}
+    for attack in attacks if len(attacks) > 1 else ():
+        scores = _scores(training, test, schema, [attack], _CLASS_SAMPLE_ROWS) or {}
+        if best := {name: score for name, score in islice(scores.items(), 1) if score >= _GIVEN_AWAY}:
+            by_class[schema.classes[attack]] = best
+    return {"telling_columns": telling_columns(training, test, schema), "telling_classes": by_class}
 
 
 def telling_columns(training: StoredRows, test: StoredRows, schema: Schema) -> dict[str, float] | None:
@@ -20,7 +33,14 @@ def telling_columns(training: StoredRows, test: StoredRows, schema: Schema) -> d
 
     A column's values are cut into ranges, and each range is called after the kind of training row that favours it.
     """
-    samples = [*_sides(training, schema), *_sides(test, schema)]
+    return _scores(training, test, schema, np.flatnonzero(~schema.is_benign), _SAMPLE_ROWS)
+
+
+def _scores(
+    training: StoredRows, test: StoredRows, schema: Schema, attacks: ArrayLike, most: int
+) -> dict[str, float] | None:
+    sides = np.flatnonzero(schema.is_benign), attacks
+    samples = [_sample(rows, classes, most) for rows in (training, test) for classes in sides]
     if min(map(len, samples)) < _FEWEST_ROWS:
         return None
     scores = {
@@ -30,12 +50,10 @@ def telling_columns(training: StoredRows, test: StoredRows, schema: Schema) -> d
     return dict(sorted(scores.items(), key=lambda item: -item[1])[:_LISTED])
 
 
-def _sides(rows: StoredRows, schema: Schema) -> list[NDArray[Any]]:
-    """A sample of the benign rows and one of the attacks, each [rows, columns]."""
-    benign = np.isin(rows.labels, np.flatnonzero(schema.is_benign))
-    sides = positions_of(benign), positions_of(~benign & (rows.labels >= 0))
-    samples = [rows.take(np.random.default_rng(0).permutation(side)[:_SAMPLE_ROWS]) for side in sides]
-    return [np.column_stack([sample.numbers, sample.codes]) for sample in samples]
+def _sample(rows: StoredRows, classes: ArrayLike, most: int) -> NDArray[Any]:
+    """Some rows of these classes, [rows, columns]."""
+    sample = rows.take(np.random.default_rng(0).permutation(positions_of(np.isin(rows.labels, classes)))[:most])
+    return np.column_stack([sample.numbers, sample.codes])
 
 
 def _balanced_accuracy(*samples: NDArray[Any]) -> float:
