@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 from samples import model_bytes, quick_train, traffic_table
 
 from fedids import Detector, FedidsError
@@ -33,6 +34,14 @@ def test_polars_and_pandas_frames_get_the_same_verdicts_in_their_own_kind(run):
     assert in_pandas["class"].tolist() == verdicts["class"].to_list()
     assert in_pandas.index.tolist() == list(range(100, 300))
     assert run.detector.predict(FRESH.clear()).schema == verdicts.schema
+
+
+def test_copies_of_a_row_get_its_verdict(run):
+    rows = pl.concat([FRESH, FRESH.with_columns(bytes=None), FRESH.with_columns(pl.col("proto").reverse())])
+    picks = np.random.default_rng(0).integers(rows.height, size=3000)
+    expected = run.detector.predict(rows)[picks]
+    assert expected["reasons"].n_unique() > 50
+    assert_frame_equal(run.detector.predict(rows[picks]), expected, abs_tol=1e-5)
 
 
 def test_a_file_as_a_spreadsheet_saved_it_gets_the_same_verdicts(run, tmp_path):

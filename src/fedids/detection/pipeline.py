@@ -35,6 +35,8 @@ VERDICT_COLUMNS = ("verdict", "class", "score", "confidence", "reasons")
 EVIDENCE_COLUMNS = ("is_novel", "main_reason")
 """What the verdict's text says, as data: that only novelty flagged the row, and the column that counted most."""
 _FRAME_BATCH_FLOWS = 25_000
+_SAMPLE_ROWS, _MOST_DISTINCT = 1000, 900
+"""If more of a batch's first rows are distinct, looking for repeats would cost more than it saves."""
 
 
 @dataclass(frozen=True)
@@ -57,12 +59,22 @@ def featurise(records: pl.DataFrame, schema: Schema, windows: Windows, source: s
 
 def score(model: Model, batch: Batch, rule: Rule | None = None, *, reasons: bool = True) -> pl.DataFrame:
     """The batch's flows, then `VERDICT_COLUMNS` and `EVIDENCE_COLUMNS`. A site has a `rule` of its own."""
-    rule, rows = rule or model.rule, Rows.from_frame(batch.rows, model.schema)
+    rows, rule = batch.rows.rechunk(), rule or model.rule
+    if batch.flows.width or rows.height < _SAMPLE_ROWS or rows.head(_SAMPLE_ROWS).n_unique() > _MOST_DISTINCT:
+        return pl.DataFrame([*batch.flows, *_verdicts(model, rows, rule, reasons=reasons)])
+    # A flood fills a table with copies of a few rows, and each is scored once.
+    firsts = rows.to_struct("cells").to_frame().with_row_index().select(pl.first("index").over("cells"))
+    distinct, copies = np.unique(firsts["index"], return_inverse=True)
+    return _verdicts(model, rows[distinct], rule, reasons=reasons)[copies]
+
+
+def _verdicts(model: Model, frame: pl.DataFrame, rule: Rule, *, reasons: bool) -> pl.DataFrame:
+    rows = Rows.from_frame(frame, model.schema)
     features = rule.encoder.encode(rows)
     is_same = rule.encoder is model.rule.encoder or model.session is None
     verdicts = rule.decide(features, model.logits(features if is_same else model.rule.encoder.encode(rows)))
     classes = pl.Series([*model.schema.classes, rule.novel_class])
-    texts, main = give_reasons(rule, batch.rows, features, verdicts) if reasons else (None, None)
+    texts, main = give_reasons(rule, frame, features, verdicts) if reasons else (None, None)
     columns = {
         "verdict": pl.Series([BENIGN, ATTACK]).gather(verdicts.attack.astype(np.uint8)),
         "class": classes.gather(np.where(verdicts.unknown, len(classes) - 1, verdicts.classes)),
@@ -72,7 +84,7 @@ def score(model: Model, batch: Batch, rule: Rule | None = None, *, reasons: bool
         "is_novel": verdicts.unknown,
         "main_reason": main,
     }
-    return pl.DataFrame([*batch.flows, *pl.DataFrame(columns)])
+    return pl.DataFrame(columns)
 
 
 def read(
