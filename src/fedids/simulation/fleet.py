@@ -47,7 +47,10 @@ class LocalFleet:
         count = min(workers or cpu_count(), len(handlers))
         shares = [{name: handlers[name] for name in self._names[first::count]} for first in range(count)]
         self._own = shares[0]
-        self._workers = [_Worker(share, warm_up) for share in shares[1:]]
+        self._workers = [_Worker(list(share)) for share in shares[1:]]
+        # Sending waits for a worker to have started, so all are started first.
+        for worker, share in zip(self._workers, shares[1:], strict=True):
+            worker.pipe.send_bytes(cloudpickle.dumps((share, warm_up)))
 
     def sites(self) -> list[str]:
         return self._names
@@ -74,15 +77,14 @@ class LocalFleet:
 
 
 class _Worker:
-    def __init__(self, handlers: Mapping[str, Handler], warm_up: Callable[[], object]) -> None:
+    def __init__(self, names: list[str]) -> None:
         context = get_context("loky")
-        self.names = list(handlers)
+        self.names = names
         self.pipe, far_end = context.Pipe()
         self.process = context.Process(target=_serve, args=(far_end,), daemon=True)
         with safe_import_path():
             self.process.start()
         far_end.close()
-        self.pipe.send_bytes(cloudpickle.dumps((handlers, warm_up)))
 
     def receive(self) -> Any:
         if isinstance(message := self.pipe.recv(), FedidsError):
