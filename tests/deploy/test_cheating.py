@@ -111,7 +111,7 @@ def test_a_step_has_no_second_number(bench):
 def overflowing_above(cheat, limit):
     """A task whose network overflows on a row of more bytes than the limit, and is idle on any other."""
     state, setup = cheat.state, cheat.bench.setup
-    inputs = setup.family.inputs(State(state), np.zeros((1, setup.width), np.float32)).shape[1]
+    inputs = setup.family.inputs(State(state))(np.zeros((1, setup.width), np.float32)).shape[1]
     center, scale = np.zeros_like(state["center"]), np.zeros_like(state["scale"])
     center[0], scale[0] = np.log1p(limit), 1
     parameters = np.zeros_like(state["parameters"])

@@ -34,6 +34,8 @@ def capped(weights: Values, min_rows: int) -> NDArray[np.float64]:
     weights = np.asarray(weights, np.float64)
     if len(weights) < min_rows:
         return np.zeros(len(weights))
+    if min_rows * weights.max() < weights.sum():
+        return weights
     parted = np.partition(weights, -min_rows)
     rests = parted[:-min_rows].sum() + np.sort(parted[-min_rows:]).cumsum()
     return np.asarray(np.minimum(weights, (rests / np.arange(1, min_rows + 1)).min()))

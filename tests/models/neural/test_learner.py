@@ -142,6 +142,15 @@ def test_steps_draw_rows_by_their_weights():
     assert counts.tolist() == [0, pytest.approx(2500, abs=150), pytest.approx(7500, abs=150), 0]
 
 
+@pytest.mark.parametrize(("count", "made"), [(10, 10), (1000, 100)])
+def test_the_inputs_of_rows_that_are_drawn_often_are_made_once(count, made):
+    features, sizes = np.arange(count, dtype=np.float32)[:, None], []
+    local = LocalTraining(Training(batch=25, steps=4), seed=0, inputs=lambda rows: sizes.append(len(rows)) or -rows)
+    [rows] = local.blocks(count, np.random.default_rng(0))
+    assert np.array_equal(list(local.batch_inputs(features, rows)), -features[rows].reshape(4, 25, 1))
+    assert sum(sizes) == made
+
+
 def test_noise_scales_are_redrawn_around_their_settings():
     torch.manual_seed(0)
     training = Training(weak_noise=0.1, strong_noise=1)

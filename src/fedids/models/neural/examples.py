@@ -38,10 +38,9 @@ def row_weights(family: "NeuralFamily", state: State, labels: Array, training: T
 
 
 def examples(
-    family: "NeuralFamily", state: State, features: Stored, labels: Array, training: Training, seed: int
+    family: "NeuralFamily", state: State, features: Stored, labels: Array, weights: Array, training: Training, seed: int
 ) -> tuple[Stored, Labels, Array]:
-    """The features, classes and weights of the rows to train on."""
-    weights = row_weights(family, state, labels, training)
+    """The features, classes and weights of the rows to train on, given all the rows' `row_weights`."""
     is_presumed = (labels == UNLABELLED) & (weights > 0) & training.needs_labels
     if is_presumed.any():
         # A sample stands for them all: as many as a round draws or, in epochs, as their weight is worth in labels.
@@ -51,7 +50,7 @@ def examples(
         wanted = max(training.steps * training.batch or math.ceil(worth), family.min_rows)
         random = np.random.default_rng(derive_seed(seed, "presumed"))
         drawn = random.permutation(positions_of(is_presumed))[:wanted]
-        weights[is_presumed], labels = 0, labels.copy()
+        weights, labels = np.where(is_presumed, 0, weights), labels.copy()
         classes = [_benign_classes(family, state, batch, random) for batch in batches(features, drawn)]
         weights[drawn], labels[drawn] = weight / len(drawn), np.concatenate(classes)
     if not (used := weights > 0).all():

@@ -107,9 +107,9 @@ class NeuralFamily(Family):
     def sent(self, state: State) -> State:
         return state.only(Network, Ramps, Presumed)
 
-    def inputs(self, state: State, features: Floats) -> Floats:
-        """What the network's first layer takes. It can be several times as wide, so give a few rows at a time."""
-        return state[Ramps].expand(features) if self._ramp_count else features
+    def inputs(self, state: State) -> Callable[[Floats], Floats]:
+        """From features to what the first layer takes. That can be several times as wide, so give it few rows."""
+        return state[Ramps].expand if self._ramp_count else np.asarray
 
     def logits(self, state: State, features: Floats) -> Floats:
         return self._apply(self.learner.logits, state, features)
@@ -139,9 +139,9 @@ class NeuralFamily(Family):
         if not self._ramp_count:
             return method(weights, features)
         blocks = np.split(features, range(_EXPANDED_ROWS, len(features), _EXPANDED_ROWS))
-        return np.concatenate([method(weights, self.inputs(state, block)) for block in blocks])
+        return np.concatenate([method(weights, inputs) for inputs in map(self.inputs(state), blocks)])
 
-    @property
+    @cached_property
     def _ramp_count(self) -> int:
         return self.network.ramps if self.needs_quantiles() and not self.own_network else 0
 

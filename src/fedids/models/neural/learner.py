@@ -61,6 +61,14 @@ class LocalTraining:
         """The batches within a block of so many rows."""
         return (slice(top, top + self.training.batch) for top in range(0, rows, self.training.batch))
 
+    def batch_inputs(self, features: Stored, rows: NDArray[np.int64]) -> Iterator[Floats]:
+        """The inputs of each batch within a block. Where few rows are drawn again and again, they are made once."""
+        if 2 * len(features) <= len(rows):
+            inputs = self.inputs(features[:])
+            return (inputs[rows[batch]] for batch in self.batches(len(rows)))
+        block = features[rows]
+        return (self.inputs(block[batch]) for batch in self.batches(len(rows)))
+
 
 @dataclass(frozen=True)
 class Trained:

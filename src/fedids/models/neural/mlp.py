@@ -1,6 +1,6 @@
 """The MLP in NumPy. On so small a network, importing and calling PyTorch costs more than the arithmetic."""
 
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -48,9 +48,8 @@ class MlpLearner:
         seen, loss_sum, correct = 0, 0.0, 0
         with np.errstate(all="ignore"):  # whoever takes the weights finds what is not finite
             for rows in local.blocks(len(features), random):
-                block, truth, logits = features[rows], labels[rows], np.empty((len(rows), self._classes), np.float32)
-                for batch in local.batches(len(rows)):
-                    drawn = local.inputs(block[batch])
+                truth, logits = labels[rows], np.empty((len(rows), self._classes), np.float32)
+                for batch, drawn in zip(local.batches(len(rows)), local.batch_inputs(features, rows), strict=True):
                     *inputs, logits[batch] = self._forward(layers, drawn, random)
                     self._backward(layers, gradients, inputs, logits[batch], truth[batch])
                     optimizer.step()
@@ -75,8 +74,9 @@ class MlpLearner:
         return graph.model(self._width, self._classes)
 
     def _layers(self, vector: Floats) -> Layers:
-        parts = zip(np.split(vector, np.cumsum(self._sizes)[:-1]), self._shapes, strict=True)
-        return [(part[:-after].reshape(after, before), part[-after:]) for part, (after, before) in parts]
+        parts = (vector[start:end] for start, end in pairwise(accumulate(self._sizes, initial=0)))
+        shaped = zip(parts, self._shapes, strict=True)
+        return [(part[:-after].reshape(after, before), part[-after:]) for part, (after, before) in shaped]
 
     def _forward(self, layers: Layers, features: Floats, random: np.random.Generator | None = None) -> list[Floats]:
         """Each layer's input, and then the logits. With a generator, dropout acts between the hidden layers."""

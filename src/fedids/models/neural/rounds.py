@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -71,10 +71,11 @@ class AveragingRound(Round):
         return with_tallies(self._apply_mean(state, total), *total["tallies"])
 
     def _update(self, state: State, site: SiteData, training: Training, seed: int) -> Arrays | None:
-        share = self._share(state, site)
+        weights = row_weights(self.family, state, site.training.labels, training)
+        share = self._share(state, float(weights.sum()))
         if not share:
             return None
-        trained, trained_on = self._train(state, site, training, seed)
+        trained, trained_on = self._train(state, site, weights, training, seed)
         before = vars(state[Network])
         changes = {name: np.subtract(after, before[name], dtype=np.float64) for name, after in vars(trained).items()}
         changes["parameters"] = changes["parameters"][: self.family.learner.trained_size(training)]
@@ -87,24 +88,25 @@ class AveragingRound(Round):
             "tallies": np.array([trained_on, self._validate(state, site)]),
         }
 
-    def _share(self, state: State, site: SiteData) -> float:
-        """The site's weight in the mean, as a share of the whole fleet's."""
-        family, averaging = self.family, self.family.averaging
-        share = row_weights(family, state, site.training.labels, family.training).sum()
+    def _share(self, state: State, share: float) -> float:
+        """The site's weight in the mean, given its rows' share of the whole fleet's weight."""
+        averaging = self.family.averaging
         if share and averaging.weighting == "equal":
             share = 1 / state[FleetProfile].parties.item()
         elif share and averaging.balance:
             # A round without the site gives its share by subtraction, and an exact share gives its count of each class.
-            share = nearest_power(share, 2)
-        return min(float(share), 1.0)
+            share = float(nearest_power(share, 2))
+        return min(share, 1.0)
 
     def _features(self, state: State, site: SiteData, part: Part) -> Stored:
         return site.features(part, state[FleetProfile].encoder(self.family.schema, self.family.features))
 
-    def _train(self, state: State, site: SiteData, training: Training, seed: int) -> tuple[Network, Array]:
+    def _train(
+        self, state: State, site: SiteData, weights: Array, training: Training, seed: int
+    ) -> tuple[Network, Array]:
         features, labels = self._features(state, site, "training"), site.training.labels
-        features, labels, weights = examples(self.family, state, features, labels, training, seed)
-        inputs = partial(self.family.inputs, state)
+        features, labels, weights = examples(self.family, state, features, labels, weights, training, seed)
+        inputs = self.family.inputs(state)
         local = LocalTraining(training, seed, self._rate_scale(), weights, self.family.min_rows, inputs)
         trained = self.family.learner.train(vars(state[Network]), features, labels, local)
         return Network(**trained.weights), tally(trained.seen, trained.loss_sum, trained.correct)
@@ -154,7 +156,8 @@ class CoordinatorRound(AveragingRound):
         if not self.family.coordinator:
             return super().advance(state, total)
         averaged, seed = self._apply_mean(state, total), derive_seed(self.family.seed, "after the mean", self.number)
-        trained, trained_on = self._train(averaged, self.own, self.family.coordinator, seed)
+        weights = row_weights(self.family, averaged, self.own.training.labels, self.family.coordinator)
+        trained, trained_on = self._train(averaged, self.own, weights, self.family.coordinator, seed)
         validated_on = total["tallies"][1] + self._validate(state, self.own)
         return with_tallies(averaged.updated(trained), trained_on, validated_on)
 
