@@ -43,5 +43,7 @@ def test_a_fleets_run_is_replaced_only_by_a_finished_one_and_by_one_writer(make_
 
     for name in "abc":
         cluster.start_site(name)
+    (tmp_path / "run/previous.onnx").write_bytes(old)
     assert cluster.train("--resume")[0] == 0
     assert (tmp_path / "run/model.onnx").read_bytes() == new != old
+    assert not (tmp_path / "run/previous.onnx").exists()

@@ -14,6 +14,7 @@ from fedids.data.known import KNOWN
 from fedids.data.sources import Sources, Table
 from fedids.deploy.admin import Admin
 from fedids.deploy.columns import check_schema
+from fedids.deploy.installed import drop_others
 from fedids.deploy.kit import Kit
 from fedids.deploy.orders import Order, Request
 from fedids.deploy.rows import pack_rows
@@ -79,6 +80,7 @@ def train(
                 folder.discard_unfinished()  # there is nothing to go on from
             raise FedidsError(status.note or f"Run {plan.run:.8} is stopped after {status.step} steps.")
         content = admin.ask(Request(verb="fetch", run=plan.run), math.inf).checkpoint
+    drop_others(folder.path)
     return write_result(
         folder, Checkpoint.parse(content, "The server's checkpoint"), status.delivered, kit, options.test
     )
