@@ -97,10 +97,11 @@ def is_answer() -> pl.Expr:
     """A reply to nothing that was seen, or an ICMP error: what reflectors and victims send."""
     is_ipv6, icmp_type = pl.col("src_ip").str.contains(":"), pl.col("src_port")
     is_error = pl.when(is_ipv6).then(icmp_type.is_in(_ICMP6_ERRORS)).otherwise(icmp_type.is_in(_ICMP_ERRORS))
-    return _is_backward() | (pl.col("protocol") == "icmp") & is_error
+    return is_backward() | (pl.col("protocol") == "icmp") & is_error
 
 
-def _is_backward() -> pl.Expr:
+def is_backward() -> pl.Expr:
+    """Whether only the destination spoke."""
     return (pl.col("src_packets") == 0) & (pl.col("dst_packets") > 0)
 
 
@@ -109,7 +110,7 @@ def as_sent(flows: pl.DataFrame) -> pl.DataFrame:
 
     Zeek's directions make the victim of a reflection flood the source of requests that it never sent.
     """
-    return swapped(flows, _is_backward()) if flows["src_packets"].min() == 0 else flows
+    return swapped(flows, is_backward()) if flows["src_packets"].min() == 0 else flows
 
 
 def swapped(flows: pl.DataFrame, where: pl.Expr) -> pl.DataFrame:
@@ -142,11 +143,14 @@ def is_opening() -> pl.Expr:
     return ~pl.col("continued") & ((pl.col("protocol") != "tcp") | has_sent("src", "S") | has_sent("dst", "S"))
 
 
+def is_dns() -> pl.Expr:
+    return (pl.col("protocol") == "udp") & pl.any_horizontal(pl.col("src_port", "dst_port").is_in(DNS_PORTS))
+
+
 def due_ms() -> pl.Expr:
     """When a live meter knows enough to report a flow. It follows from the row alone, so every source agrees on it."""
     is_over = _is_reset() | _is_closed() | (has_sent("src", "S") & (pl.col("dst_packets") == 0))
-    is_dns = (pl.col("protocol") == "udp") & pl.any_horizontal(pl.col("src_port", "dst_port").is_in(DNS_PORTS))
-    idle_s = pl.when(is_over).then(LINGER_S).when(is_dns).then(DNS_IDLE_S).otherwise(REPORT_EVERY_S)
+    idle_s = pl.when(is_over).then(LINGER_S).when(is_dns()).then(DNS_IDLE_S).otherwise(REPORT_EVERY_S)
     wait_s = (pl.col("duration_s") + idle_s).clip(upper_bound=REPORT_EVERY_S)
     microseconds = ((pl.col("start") + wait_s) * 1e6).round()
     return microseconds.cast(pl.Int64) // 1000

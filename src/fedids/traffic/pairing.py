@@ -8,13 +8,16 @@ from fedids.traffic.direction import oriented
 from fedids.traffic.flows import (
     ACK,
     DNS_IDLE_S,
-    DNS_PORTS,
     FLOW_COLUMNS,
     LAST_TIME,
     LINGER_S,
     OTHER_IDLE_S,
     REPORT_EVERY_S,
     TCP_IDLE_S,
+    has_sent,
+    is_backward,
+    is_dns,
+    is_one_way,
     swapped,
 )
 from fedids.traffic.records import Records
@@ -23,8 +26,6 @@ _KEY = ("protocol", "src_ip", "src_port", "dst_ip", "dst_port")
 _COUNTS = ("src_packets", "dst_packets", "src_ip_bytes", "dst_ip_bytes")
 _START = pl.col("start")
 _END = _START + pl.col("duration_s")
-_IS_TWO_WAY = (pl.col("src_packets") > 0) & (pl.col("dst_packets") > 0)
-_IS_BACKWARD = (pl.col("src_packets") == 0) & (pl.col("dst_packets") > 0)
 
 
 def paired(batches: Iterable[Records], reach: int = 100_000) -> Iterator[Records]:
@@ -59,11 +60,10 @@ def _with_connections(records: pl.DataFrame) -> pl.DataFrame:
     is_swapped = (pl.col("src_ip") > pl.col("dst_ip")) | (
         (pl.col("src_ip") == pl.col("dst_ip")) & (pl.col("src_port") > pl.col("dst_port"))
     )
-    records = records.with_columns(is_answer=_IS_BACKWARD, sender=is_swapped ^ (_IS_BACKWARD & ~pl.col("is_known")))
+    records = records.with_columns(is_answer=is_backward(), sender=is_swapped ^ (is_backward() & ~pl.col("is_known")))
     # Where times are too coarse to say who spoke first, it was the end that does not look like a server.
     records = swapped(records, is_swapped).sort(*_KEY, ~pl.col("is_known"), "start", "is_answer", "arrival")
-    is_dns = (pl.col("protocol") == "udp") & pl.any_horizontal(pl.col("src_port", "dst_port").is_in(DNS_PORTS))
-    idle_s = pl.when(protocol="tcp").then(TCP_IDLE_S).when(is_dns).then(DNS_IDLE_S).otherwise(OTHER_IDLE_S)
+    idle_s = pl.when(protocol="tcp").then(TCP_IDLE_S).when(is_dns()).then(DNS_IDLE_S).otherwise(OTHER_IDLE_S)
     records = records.with_columns(ends=pl.struct(_KEY).rle_id())
     # With each pair of ends in an age of its own, one running maximum serves them all.
     age_s = pl.col("ends").cast(pl.Int64) * 2 * LAST_TIME
@@ -77,7 +77,7 @@ def _with_connections(records: pl.DataFrame) -> pl.DataFrame:
 
     flags, is_first_sender = pl.col("src_flags"), ~pl.col("sender")
     was_over = _before(pl.col("src_flags").str.contains("[FR]") | pl.col("dst_flags").str.contains("R"))
-    was_unanswered = _before(flags.str.contains("S") & ~_IS_TWO_WAY) & (_START - _before(_END) > LINGER_S)
+    was_unanswered = _before(flags.str.contains("S") & is_one_way()) & (_START - _before(_END) > LINGER_S)
     opens = (is_first_sender & flags.str.contains("S") & (was_over | was_unanswered)).fill_null(False)
     return records.with_columns(connection=(opens | pl.col("run").is_first_distinct()).cum_sum())
 
@@ -89,12 +89,12 @@ def _before(value: pl.Expr) -> pl.Expr:
 
 def _with_flow_numbers(records: pl.DataFrame) -> pl.DataFrame:
     """A record from the destination joins the nearest from the source, if that is of about the same time."""
-    is_one_way = ~_IS_TWO_WAY & ~pl.col("is_known")
-    asking = records.filter(is_one_way, ~pl.col("sender")).select("connection", "start", flow="arrival", end=_END)
+    is_unpaired = is_one_way() & ~pl.col("is_known")
+    asking = records.filter(is_unpaired, ~pl.col("sender")).select("connection", "start", flow="arrival", end=_END)
     asking = asking.with_columns(begin=_START)
     nearest = records.join_asof(asking, on="start", by="connection", strategy="nearest", check_sortedness=False)
     gap_s = pl.max_horizontal(_START - pl.col("end"), pl.col("begin") - _END)
-    joins = is_one_way & pl.col("sender") & (gap_s <= REPORT_EVERY_S)
+    joins = is_unpaired & pl.col("sender") & (gap_s <= REPORT_EVERY_S)
     return nearest.with_columns(flow=pl.when(joins).then("flow").otherwise("arrival"))
 
 
@@ -104,7 +104,7 @@ def _flows(records: pl.DataFrame) -> pl.DataFrame:
         pl.col(_COUNTS).sum(),
         _START.min(),
         pl.col("continued").all(),
-        *(_sent(side, flag).any() for side in ("src", "dst") for flag in "SFR"),
+        *(has_sent(side, flag).any().alias(side + flag) for side in ("src", "dst") for flag in "SFR"),
         end=_END.max(),
         is_pair=pl.len() > 1,
     )
@@ -121,10 +121,6 @@ def _flows(records: pl.DataFrame) -> pl.DataFrame:
         is_turned=pl.when("is_pair").then(is_turned).otherwise(pl.col("is_answer") & ~pl.col("is_known"))
     )
     return swapped(flows, pl.col("is_turned").first().over("connection"))
-
-
-def _sent(side: str, flag: str) -> pl.Expr:
-    return pl.col(f"{side}_flags").str.contains(flag, literal=True).alias(side + flag)
 
 
 def _flags_so_far(side: str) -> pl.Expr:
