@@ -76,7 +76,7 @@ class Agent:
         if settings.willingness is not None:  # a menu may leave most of the roster out
             policy = Policy(modes=policy.modes, min_contributors=policy.fewest_contributors)
         self._ledger = Ledger(kit.path / LEDGER_FILE, settings.epsilon)
-        self._tell_spent()
+        self._log_epsilon_spent()
         self._site = Site(keys, kit.roster, policy, kit.path / "journal.jsonl", self._join, ledger=self._ledger)
         self._unreadable: tuple[str, float, FedidsError] | None = None
         self._scratch = Scratch(kit.path, _MEMORY_BYTES)
@@ -118,7 +118,7 @@ class Agent:
         self._settings.limits.check(plan)
         self._ledger.check(plan.to_json(), plan.recipe.epsilon, plan.recipe.delta)
 
-    def _tell_spent(self) -> None:
+    def _log_epsilon_spent(self) -> None:
         if spent := self._ledger.spent():
             log.info("The runs in %s have cost this site's rows ε = %.3g at δ = %g.", self._ledger.path, spent, DELTA)
 
@@ -169,7 +169,7 @@ class Agent:
                 raise
             except Exception as error:  # to report it would tell the server how its model did on this site's rows
                 log.exception("The new model is not put to use: %s", error)
-            self._tell_spent()
+            self._log_epsilon_spent()
             folder.finish(History(plan), model.content, report_totals(folder.path, plan, metrics))
         self._unpin()
         self._discard_drafts()

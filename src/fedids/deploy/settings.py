@@ -21,7 +21,7 @@ from fedids.tables.schema import Schema
 
 @dataclass(frozen=True)
 class Settings:
-    """The options of `fedids fleet site`.
+    """A site's options, checked and ready for use.
 
     `out` is the folder for the site's models, runs and site file. Each model is calibrated on `calibrate`.
 

@@ -36,7 +36,7 @@ Frame = TypeVar("Frame")
 
 @dataclass(frozen=True)
 class Detector:
-    """`path` is the model's file, if it came from one."""
+    """A trained model, ready to judge rows and traffic. `path` is the model's file, if it came from one."""
 
     model: Model
     path: Path | None = field(default=None, compare=False)

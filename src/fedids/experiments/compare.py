@@ -125,7 +125,7 @@ class _Planner:
     notes: dict[str, None] = field(default_factory=dict)
     hashes: dict[str, str] = field(default_factory=dict)
     telling: Metrics = field(default_factory=dict)
-    _said: set[str] = field(default_factory=set)
+    _logged: set[str] = field(default_factory=set)
 
     def jobs(self, variants: Mapping[str, Recipe], seeds: Sequence[int]) -> Iterator[tuple[Job, Path]]:
         """Each job that has no result yet, with the file to leave it in."""
@@ -161,8 +161,8 @@ class _Planner:
             _check_no_pipes(self.sources, self.progress)
             simulation = Simulation.load(self.sources, recipe, self.options, self.progress)
         for record in records:
-            if record.getMessage() not in self._said:
-                self._said.add(record.getMessage())
+            if record.getMessage() not in self._logged:
+                self._logged.add(record.getMessage())
                 log.log(record.levelno, "%s", record.getMessage())
         if not simulation.partition.test.height:
             raise FedidsError("There are no test rows to compare on. Give --test, or set data.test above 0.")

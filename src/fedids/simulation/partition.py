@@ -42,7 +42,9 @@ _FEW_FLOWS = 100
 
 @dataclass(frozen=True)
 class Partition:
-    """`test` holds conformed frames: the test file, or what was held out of each input.
+    """The rows of a run, dealt out to its sites, its coordinator and its test.
+
+    `test` holds conformed frames: the test file, or what was held out of each input.
 
     `traffic` is each input of traffic, whole, for a run that writes site files.
     """

@@ -16,7 +16,9 @@ _IS_FROM_LOCAL = pl.col("client_zone") == LOCAL
 
 
 class Measure(NamedTuple):
-    """`rows` gives records with a `key` and an `amount`, which are totalled over each `window_s` of the clock.
+    """A total whose peak a site learns, such as the bytes that a device sends in an hour.
+
+    `rows` gives records with a `key` and an `amount`, which are totalled over each `window_s` of the clock.
 
     A record without a key is not counted. A total is never remarked on below `floor`.
     """

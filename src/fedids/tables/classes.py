@@ -63,8 +63,8 @@ def _names(labels: pl.Series, benign: Sequence[str], source: str) -> list[str]:
 
 def _chosen(names: list[str], benign: Sequence[str], source: str) -> list[str]:
     meant = {wanted: matching(names, wanted) for wanted in benign}
-    for wanted in (wanted for wanted in benign if not meant[wanted]):
-        raise FedidsError(f"{source} has no class {wanted!r} for --benign. Its classes are {listed(names, 16)}.")
+    if unknown := [wanted for wanted in benign if not meant[wanted]]:
+        raise FedidsError(f"{source} has no class {unknown[0]!r} for --benign. Its classes are {listed(names, 16)}.")
     return [name for name in names if any(name in found for found in meant.values())]
 
 

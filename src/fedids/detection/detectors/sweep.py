@@ -17,7 +17,10 @@ _SERVER_PORTS = 1024
 
 @dataclass
 class Sweeps:
-    """`tried` has a device's latest probes, by target: of hosts on one service, of ports on one host, and by ARP."""
+    """Finds the devices that try many new targets, however slowly.
+
+    `tried` has a device's latest probes, by target: of hosts on one service, of ports on one host, and by ARP.
+    """
 
     tried: dict[str, dict[str, Finding]] = field(default_factory=dict)
 

@@ -38,11 +38,15 @@ class Network:
 
 @dataclass(frozen=True)
 class Momentum:
+    """The coordinator's momentum, which it carries from round to round."""
+
     velocity: Floats
 
 
 @dataclass
 class AveragingRound(Round):
+    """A round in which each site trains the shared network, and their updates are averaged."""
+
     family: "NeuralFamily"
     number: int
     expendable = True
