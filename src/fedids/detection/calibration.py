@@ -113,20 +113,14 @@ def _refit(model: Model, rate: float, features: Stored, learned: Positions, left
     margins = np.concatenate([rule.margins(model.logits(batch)) for batch in batches(features)])[learned]
     lowest = min(rule.margin_threshold, 0)
     needed = thresholds.for_classifier(thresholds.histogram(margins - lowest), rate, lowest)
-    margin_threshold = max(rule.margin_threshold, needed)
-    tally = thresholds.tally(distances, margins > margin_threshold)
+    rule = replace(rule, margin_threshold=max(rule.margin_threshold, needed))
+    tally = thresholds.tally(rule.novelty(distances, margins), margins > rule.margin_threshold)
     # Some of the rows left out are the old false alarms. Were they free, each calibration would add a budget's worth.
     spent = tally["classified"] + min(left_out.sum(), rate / 2 * len(learned))
     distance_threshold = thresholds.for_novelty(tally["distances"], spent, rate)
     if rate * (1 + np.count_nonzero(np.diff(np.sort(learned)))) < _ALARMS_TO_TIGHTEN:
         distance_threshold = max(distance_threshold, rule.distance_threshold)
-    return replace(
-        rule,
-        baseline=Baseline.fit(total, schema),
-        margin_threshold=margin_threshold,
-        distance_threshold=distance_threshold,
-        calibrated=True,
-    )
+    return replace(rule, baseline=Baseline.fit(total, schema), distance_threshold=distance_threshold, calibrated=True)
 
 
 def _show(suspects: Frames, rows: int) -> None:

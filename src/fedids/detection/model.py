@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     import onnx
 
 MODEL_FILE = "model.onnx"
-FORMAT = "1"
+FORMATS = ("1", "2")
+"""The second adds the rule's `sure_margin`. A model without one keeps the first, which every release reads."""
 NO_CLASSIFIER = "no classifier"
 """The name of a graph that gives `benign_logits` whatever its input, and so need not be run."""
 RULED_OUT = -1e4
@@ -38,8 +39,9 @@ _RULE = TypeAdapter(Rule)
 
 def pack_model(network: "onnx.ModelProto", rule: Rule) -> bytes:
     """The model file's bytes. The checksum is the SHA-256 of those bytes with a placeholder in its own place."""
-    text = _RULE.dump_json(rule, exclude=None if rule.common else {"common"}).decode()
-    metadata = {"format": FORMAT, "rule": text, "sha256": _BLANK_CHECKSUM}
+    unused = {name for name in ("common", "sure_margin") if not getattr(rule, name)}
+    text = _RULE.dump_json(rule, exclude=unused).decode()
+    metadata = {"format": FORMATS["sure_margin" not in unused], "rule": text, "sha256": _BLANK_CHECKSUM}
     del network.metadata_props[:]
     for key, value in metadata.items():
         network.metadata_props.add(key=f"fedids.{key}", value=value)
@@ -94,8 +96,10 @@ class Model:
             raise damaged from error
         if hashlib.sha256(content.replace(sha256.encode(), _BLANK_CHECKSUM.encode(), 1)).hexdigest() != sha256:
             raise damaged
-        if version != FORMAT:
-            raise FedidsError(f"{source} has model format {version}, and this fedids reads {FORMAT}. Upgrade fedids.")
+        if version not in FORMATS:
+            raise FedidsError(
+                f"{source} has model format {version}, and this fedids reads up to {FORMATS[-1]}. Upgrade fedids."
+            )
         has_classifier = session.get_modelmeta().graph_name != NO_CLASSIFIER
         return cls(content, sha256, _RULE.validate_json(metadata["fedids.rule"]), session if has_classifier else None)
 

@@ -16,6 +16,8 @@ BINS = len(_EDGES)
 NEVER = float(_EDGES[-1])
 NEAREST = 1.0
 """Where benign rows are all alike, their distances are only rounding."""
+LOWEST_MARGIN = -3.0
+"""Further down, a classifier's threshold would take budget that the novelty score puts to better use."""
 _ROWS_PER_ALARM = 5
 
 

@@ -92,18 +92,17 @@ class Classifier(Protocol):
 
 
 class Family(Classifier, Protocol):
-    """Making one must be cheap, since a site checks its `demands` before it agrees to any work.
-
-    A family whose margins rank even the rows that it passes may have a `lowest_threshold` below 0.
-    """
-
-    lowest_threshold: float = 0.0
+    """Making one must be cheap, since a site checks its `demands` before it agrees to any work."""
 
     def demands(self) -> dict[str, int]:
         """The work that a run asks of a site, under the names of the site's limits."""
 
     def needs_quantiles(self) -> bool:
         """Whether `start` must find `Quantiles` in the state, even under a scaling that does not give them."""
+        return False
+
+    def ranks_passed_rows(self) -> bool:
+        """Whether margins below 0 still tell likelier attacks from others, on the rows that the model will meet."""
         return False
 
     def prepare(self) -> object:

@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedids.detection.decision import Rule
+from fedids.detection.decision import SURE_MARGIN, Rule
 from fedids.detection.model import RULED_OUT
 from fedids.detection.novelty import Baseline
 from fedids.federation.step import Array, State
 from fedids.models.family import FleetProfile, taught_rows
+from fedids.models.unlabelled import is_taken_for_normal
 from fedids.tables.schema import Schema
 from fedids.training.plan import Setup
 
@@ -75,9 +76,15 @@ def rule_of(setup: Setup, state: State) -> Rule:
     normal, calibration = state.get(Normal), state.get(Calibration)
     if not (normal and calibration and normal.benign_rows.item() and calibration.held_rows.item()):
         return rule
+    return replace(with_baseline(rule, setup, state), distance_threshold=calibration.distance_threshold.item())
+
+
+def with_baseline(rule: Rule, setup: Setup, state: State) -> Rule:
+    """The rule with all that the baseline step found. A classifier whose labels fall short sways no distance."""
+    is_trusted = state[FleetProfile].has_labels and not is_taken_for_normal(state)
     return replace(
         rule,
-        baseline=normal.baseline(setup.schema),
-        margin_threshold=normal.margin_threshold.item(),
-        distance_threshold=calibration.distance_threshold.item(),
+        baseline=state[Normal].baseline(setup.schema),
+        margin_threshold=state[Normal].margin_threshold.item(),
+        sure_margin=SURE_MARGIN if is_trusted and setup.family.ranks_passed_rows() else None,
     )

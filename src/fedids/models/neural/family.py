@@ -28,8 +28,6 @@ if TYPE_CHECKING:
     import onnx
 
 _EXPANDED_ROWS = 512
-_LOWEST_THRESHOLD = -3.0
-"""Further down, a network's margins rank rows worse than the novelty score, whose budget they would take."""
 
 
 @dataclass
@@ -48,10 +46,6 @@ class NeuralFamily(Family):
     device: str
     own_network: NetworkFactory | None
 
-    def __post_init__(self) -> None:
-        if self._ramp_count:
-            self.lowest_threshold = _LOWEST_THRESHOLD
-
     @cached_property
     def learner(self) -> Learner:
         labelled = all(training.needs_labels for training in (self.training, self.coordinator) if training)
@@ -69,6 +63,9 @@ class NeuralFamily(Family):
         has_ramps = self.network.ramps and self.network.kind == "mlp" and self.features.scaling != "min-max"
         is_labelled_table = self.schema.label is not None and not feature_set(self.schema).is_traffic
         return bool(has_ramps and is_labelled_table and self.schema.numbers)
+
+    def ranks_passed_rows(self) -> bool:
+        return bool(self._ramp_count)
 
     def demands(self) -> dict[str, int]:
         """The last two are estimates that err on the high side."""

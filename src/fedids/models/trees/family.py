@@ -10,6 +10,7 @@ from fedids.data.site_data import Part, SiteData, derive_seed
 from fedids.detection.novelty import Matrix
 from fedids.features.encoder import FeatureSettings, feature_names
 from fedids.features.rows import UNLABELLED
+from fedids.features.sets import feature_set
 from fedids.federation.step import Array, State
 from fedids.models.family import Family, FleetProfile, Quantiles, taught_rows
 from fedids.models.trees.cuts import Thresholds
@@ -36,11 +37,14 @@ class TreeFamily(Family):
     round_count: int
     min_rows: int
     seed: int
-    lowest_threshold = -8.0
 
     def demands(self) -> dict[str, int]:
         leaves = self.round_count * 2**self.settings.depth
         return {"trees": self.round_count, "weights": leaves * len(self.schema.classes)}
+
+    def ranks_passed_rows(self) -> bool:
+        """A model of traffic meets networks that it never saw."""
+        return not feature_set(self.schema).is_traffic
 
     def prepare(self) -> None:
         """Trees need nothing that is slow to import."""

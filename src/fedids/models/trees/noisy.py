@@ -26,7 +26,8 @@ _LARGEST_LEAF = 2.5
 
 @dataclass
 class NoisyTreeFamily(TreeFamily):
-    lowest_threshold = 0.0
+    def ranks_passed_rows(self) -> bool:
+        return False
 
     def rounds(self, coordinator_data: SiteData | None) -> list[TreeRound]:
         return [

@@ -17,7 +17,7 @@ from fedids.models.unlabelled import Presumed, is_taken_for_normal
 from fedids.privacy.layout import Arrays, Layout, added, counts
 from fedids.storage.arrays import Stored, batches, spans
 from fedids.training.plan import Setup
-from fedids.training.state import Calibration, Normal, detector_of, rule_of
+from fedids.training.state import Calibration, Normal, detector_of, rule_of, with_baseline
 
 
 @dataclass
@@ -96,7 +96,7 @@ class BaselineStep(NoveltyStep):
 
     @property
     def _lowest(self) -> float:
-        return self.setup.family.lowest_threshold
+        return thresholds.LOWEST_MARGIN if self.setup.family.ranks_passed_rows() else 0
 
 
 @dataclass
@@ -112,10 +112,10 @@ class CalibrateStep(NoveltyStep):
         validation = View.of(self.setup, state, site, "validation")
         if not validation.normal.any():
             return None
-        normal, found = validation.normal, state[Normal]
-        baseline = found.baseline(self.setup.schema)
+        normal, baseline = validation.normal, state[Normal].baseline(self.setup.schema)
+        rule, margins = with_baseline(rule_of(self.setup, state), self.setup, state), validation.margins[normal]
         distances = np.concatenate([baseline.distances(batch) for batch in batches(validation.features, normal)])
-        tally = thresholds.tally(distances, validation.margins[normal] > found.margin_threshold)
+        tally = thresholds.tally(rule.novelty(distances, margins), margins > rule.margin_threshold)
         if state.get(Presumed):
             # Nobody can tell which of the rows that it took for attacks were normal, so it pays for up to its half.
             doubted = np.sum(validation.unlabelled & ~validation.passed)
