@@ -97,7 +97,7 @@ def test_a_column_named_like_a_pattern_is_an_ordinary_column(name, run, tmp_path
     for column in ("packets", "label"):
         path = tmp_path / f"{column}.csv"
         path.write_text(traffic_table().write_csv().replace(column, name, 1))
-        renamed = quick_train(path, tmp_path / column, label=name if column == "label" else "label")
+        renamed = quick_train(path, tmp_path / column, sites=3, label=name if column == "label" else "label")
         assert renamed.metrics["confusion"] == run.metrics["confusion"]
 
 
