@@ -8,11 +8,18 @@ from numpy.typing import NDArray
 from fedids.detection.novelty import Baseline, Matrix
 from fedids.features.encoder import Encoder, Floats
 
-SURE_MARGIN = -5.5
+# These three are part of the model format, since a stored threshold means nothing without them.
+_SURE_MARGIN = -5.5
 """Below this, a lower margin makes a row no likelier to be benign: attacks of a new kind often lie there."""
-_MARGIN_PER_E = 3.0
 _HIGHEST_MARGIN = 15.0
 """It keeps weighted distances within the histogram that sets their threshold."""
+_MARGIN_PER_E = 3.0
+
+
+def weighted_by_doubt(distances: Matrix, margins: Matrix, margin_threshold: float) -> Matrix:
+    """A distance counts for more, the nearer the classifier came to flagging its row."""
+    doubt = margins.clip(_SURE_MARGIN, min(margin_threshold, _HIGHEST_MARGIN)) - _SURE_MARGIN
+    return np.asarray(distances * np.exp(doubt / _MARGIN_PER_E))
 
 
 @dataclass(frozen=True)
@@ -33,7 +40,7 @@ class Verdicts:
 class Rule:
     """All that a detector holds beside its network. `offsets` [classes] are added to the logits.
 
-    A row is an attack if its margin is over `margin_threshold`, or its `novelty` is over
+    A row is an attack if its margin is over `margin_threshold`, or its distance from the baseline is over
     `distance_threshold`. Without a baseline the classifier decides alone, and `false_alarms` is only an expectation.
     """
 
@@ -46,8 +53,8 @@ class Rule:
     calibrated: bool = False
     common: dict[str, int] = field(default_factory=dict)
     """The public behaviours that two or more of the fleet's sites have, each with how many do."""
-    sure_margin: float | None = None
-    """If set, the distance of a row whose margin is above it counts for more."""
+    doubt_threshold: float | None = None
+    """If set, a row is also an attack if its distance is over this once it is `weighted_by_doubt`."""
 
     @property
     def novel_class(self) -> str:
@@ -59,26 +66,18 @@ class Rule:
         by_class = (logits + self.offsets).T
         return np.asarray(by_class[self._is_attack].max(axis=0) - by_class[~self._is_attack].max(axis=0))
 
-    def novelty(self, distances: Matrix, margins: Matrix) -> Matrix:
-        """Distances from the baseline, weighted by the classifier's doubt.
-
-        A row that is somewhat unusual and somewhat like an attack is then flagged, though neither alone would do.
-        """
-        if self.sure_margin is None:
-            return distances
-        doubt = margins.clip(self.sure_margin, min(self.margin_threshold, _HIGHEST_MARGIN)) - self.sure_margin
-        return np.asarray(distances * np.exp(doubt / _MARGIN_PER_E))
-
     def decide(self, features: Matrix, logits: Matrix) -> Verdicts:
         margins = self.margins(logits)
         surprise = np.logaddexp(0, margins)
         score = surprise / np.logaddexp(0, np.float32(self.margin_threshold))
         classified = score > 1
         if self.baseline:
-            novelty = self.novelty(self.baseline.distances(features), margins)
-            score = np.maximum(score, novelty / self.distance_threshold)
-        if self.sure_margin is not None:
-            classified |= margins > 0  # its doubt helped to flag these, so it names them
+            distances = self.baseline.distances(features)
+            score = np.maximum(score, distances / self.distance_threshold)
+            if self.doubt_threshold:
+                weighted = weighted_by_doubt(distances, margins, self.margin_threshold)
+                score = np.maximum(score, weighted / self.doubt_threshold)
+                classified |= margins > 0  # the classifier helped to flag these, so it names them
         attack = score > 1
         classes = np.where(self._is_attack == attack[:, None], logits + self.offsets, -np.inf).argmax(axis=1)
         return Verdicts(attack, attack & ~classified, classes, score, -np.expm1(-surprise))

@@ -78,6 +78,17 @@ def for_novelty(distances: Histogram, classified: ArrayLike, rate: float) -> flo
     return max(threshold(distances, rate, flagged) / math.sqrt(alarms), NEAREST)
 
 
+def for_doubt(distances: Histogram, weighted: Histogram, classified: ArrayLike, rate: float) -> tuple[float, float]:
+    """The thresholds on plain and on weighted distances, which take the place of `for_novelty`'s one.
+
+    The first flags the farthest rows however sure the classifier is. It gets a tenth of the budget, or up to a quarter
+    if one row is more than that.
+    """
+    rows = int(distances.sum()) + 1
+    share = min(max(rate / 10, 1 / rows), rate / 4)
+    return for_novelty(distances, 0, share), for_novelty(weighted, np.sum(classified) + round(share * rows), rate)
+
+
 def exceeding(benign: Histogram, threshold: float) -> int:
     return int(benign[threshold < _EDGES].sum())
 

@@ -4,12 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedids.detection.decision import SURE_MARGIN, Rule
+from fedids.detection.decision import Rule
 from fedids.detection.model import RULED_OUT
 from fedids.detection.novelty import Baseline
 from fedids.federation.step import Array, State
 from fedids.models.family import FleetProfile, taught_rows
-from fedids.models.unlabelled import is_taken_for_normal
 from fedids.tables.schema import Schema
 from fedids.training.plan import Setup
 
@@ -49,6 +48,13 @@ class Calibration:
 
 
 @dataclass(frozen=True)
+class Doubt:
+    """The threshold on distances that are weighted by the classifier's doubt, where a run has one."""
+
+    doubt_threshold: Array
+
+
+@dataclass(frozen=True)
 class Confusions:
     """On validation and on test rows. Each matrix has a last row for the rows without a known label."""
 
@@ -59,7 +65,8 @@ class Confusions:
 def detector_of(setup: Setup, state: State) -> State:
     """What a site needs to judge its rows: the classifier, and as much of the rule as there is so far."""
     sections = (state[FleetProfile], state.get(Normal), state.get(Calibration))
-    return setup.classifier(state).sent(state).updated(*(section.for_sites() for section in sections if section))
+    sent = setup.classifier(state).sent(state) | state.only(Doubt)
+    return sent.updated(*(section.for_sites() for section in sections if section))
 
 
 def rule_of(setup: Setup, state: State) -> Rule:
@@ -76,15 +83,10 @@ def rule_of(setup: Setup, state: State) -> Rule:
     normal, calibration = state.get(Normal), state.get(Calibration)
     if not (normal and calibration and normal.benign_rows.item() and calibration.held_rows.item()):
         return rule
-    return replace(with_baseline(rule, setup, state), distance_threshold=calibration.distance_threshold.item())
-
-
-def with_baseline(rule: Rule, setup: Setup, state: State) -> Rule:
-    """The rule with all that the baseline step found. A classifier whose labels fall short sways no distance."""
-    is_trusted = state[FleetProfile].has_labels and not is_taken_for_normal(state)
     return replace(
         rule,
-        baseline=state[Normal].baseline(setup.schema),
-        margin_threshold=state[Normal].margin_threshold.item(),
-        sure_margin=SURE_MARGIN if is_trusted and setup.family.ranks_passed_rows() else None,
+        baseline=normal.baseline(setup.schema),
+        margin_threshold=normal.margin_threshold.item(),
+        distance_threshold=calibration.distance_threshold.item(),
+        doubt_threshold=doubt.doubt_threshold.item() if (doubt := state.get(Doubt)) else None,
     )

@@ -8,16 +8,18 @@ from numpy.typing import NDArray
 
 from fedids.data.site_data import Part, SiteData
 from fedids.detection import thresholds
+from fedids.detection.decision import weighted_by_doubt
 from fedids.detection.novelty import Baseline, Matrix, moments_layout
 from fedids.detection.shared_moments import shared_moments
 from fedids.detection.trimming import Trim
 from fedids.features.rows import UNLABELLED
 from fedids.federation.step import State, Step
+from fedids.models.family import FleetProfile
 from fedids.models.unlabelled import Presumed, is_taken_for_normal
 from fedids.privacy.layout import Arrays, Layout, added, counts
 from fedids.storage.arrays import Stored, batches, spans
 from fedids.training.plan import Setup
-from fedids.training.state import Calibration, Normal, detector_of, rule_of, with_baseline
+from fedids.training.state import Calibration, Doubt, Normal, detector_of, rule_of
 
 
 @dataclass
@@ -106,16 +108,20 @@ class CalibrateStep(NoveltyStep):
     name = "calibrate"
 
     def layout(self) -> Layout:
-        return {"distances": counts(thresholds.BINS), "classified": counts(1)}
+        weighted = {"weighted": counts(thresholds.BINS)} if self.setup.family.ranks_passed_rows() else {}
+        return {"distances": counts(thresholds.BINS), "classified": counts(1), **weighted}
 
     def contribute(self, state: State, site: SiteData, seed: int) -> Arrays | None:
         validation = View.of(self.setup, state, site, "validation")
         if not validation.normal.any():
             return None
-        normal, baseline = validation.normal, state[Normal].baseline(self.setup.schema)
-        rule, margins = with_baseline(rule_of(self.setup, state), self.setup, state), validation.margins[normal]
+        normal, found = validation.normal, state[Normal]
+        baseline = found.baseline(self.setup.schema)
         distances = np.concatenate([baseline.distances(batch) for batch in batches(validation.features, normal)])
-        tally = thresholds.tally(rule.novelty(distances, margins), margins > rule.margin_threshold)
+        margins, threshold = validation.margins[normal], found.margin_threshold.item()
+        tally = thresholds.tally(distances, is_classified := margins > threshold)
+        if "weighted" in self.layout():
+            tally["weighted"] = thresholds.histogram(weighted_by_doubt(distances, margins, threshold)[~is_classified])
         if state.get(Presumed):
             # Nobody can tell which of the rows that it took for attacks were normal, so it pays for up to its half.
             doubted = np.sum(validation.unlabelled & ~validation.passed)
@@ -123,10 +129,15 @@ class CalibrateStep(NoveltyStep):
         return tally
 
     def advance(self, state: State, total: Arrays) -> State:
-        distances, classified = total["distances"], total["classified"]
-        threshold = thresholds.for_novelty(distances, classified, self.setup.recipe.false_alarms)
-        novel = np.array([thresholds.exceeding(distances, threshold)])
-        return state.updated(Calibration(np.array([threshold]), classified + distances.sum(), classified, novel))
+        distances, classified, rate = total["distances"], total["classified"], self.setup.recipe.false_alarms
+        threshold, novel = thresholds.for_novelty(distances, classified, rate), 0
+        # Where labels fall short, the classifier's doubts are about the sites that it does not know.
+        if "weighted" in total and state[FleetProfile].has_labels and not is_taken_for_normal(state):
+            threshold, doubt = thresholds.for_doubt(distances, total["weighted"], classified, rate)
+            state, novel = state.updated(Doubt(np.array([doubt]))), thresholds.exceeding(total["weighted"], doubt)
+        novel = max(novel, thresholds.exceeding(distances, threshold))
+        rows = classified + distances.sum()
+        return state.updated(Calibration(np.array([threshold]), rows, classified, np.array([novel])))
 
 
 @dataclass(frozen=True)
