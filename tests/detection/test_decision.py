@@ -7,7 +7,7 @@ import pytest
 from samples import quick_train, traffic_table
 
 from fedids import Detector
-from fedids.detection.decision import Rule, weighted_by_doubt
+from fedids.detection.decision import Doubt, Rule
 from fedids.detection.novelty import Baseline
 from fedids.features.encoder import Encoder, FeatureSettings
 from fedids.tables.schema import Schema
@@ -21,7 +21,7 @@ RULE = Rule(
     Baseline(ZERO, ONE, squashed=False, windows=()),
     margin_threshold=2,
     distance_threshold=8,
-    doubt_threshold=10,
+    doubt=Doubt(sure_margin=-5.5, margin_step=3, threshold=10),
 )
 
 
@@ -36,7 +36,7 @@ def overlapping(rows, seed):
 
 
 def test_doubt_weights_a_distance_between_the_sure_margin_and_the_threshold():
-    weighted = weighted_by_doubt(np.full(5, 2, np.float32), np.float32([-40, -5.5, -2.5, 2, 500]), 2)
+    weighted = RULE.doubt.weighted(np.full(5, 2, np.float32), np.float32([-40, -5.5, -2.5, 2, 500]), 2)
     assert weighted == pytest.approx(2 * np.exp([0, 0, 1, 2.5, 2.5]))
 
 
@@ -45,7 +45,7 @@ def test_a_row_is_flagged_by_both_scores_together_and_named_if_the_classifier_le
     verdicts = decide(RULE, distances, margins)
     assert verdicts.attack.tolist() == [False, True, True, True, True]
     assert verdicts.unknown.tolist() == [False, True, False, True, False]
-    assert decide(replace(RULE, doubt_threshold=None), distances, margins).attack.tolist() == [0, 0, 0, 1, 1]
+    assert decide(replace(RULE, doubt=None), distances, margins).attack.tolist() == [0, 0, 0, 1, 1]
 
 
 @pytest.mark.parametrize("recipe", ["default", "trees"])
@@ -55,7 +55,7 @@ def test_training_and_calibrating_keep_the_budget_with_weighted_distances(recipe
     benign = overlapping(20_000, 1).filter(label="benign")
     calibrated = detector.calibrate(benign[:4000], flagged="normal")
     for each in (detector, calibrated):
-        assert each.model.rule.doubt_threshold
+        assert each.model.rule.doubt
         assert 0.025 < (each.predict(benign[4000:])["verdict"] == "attack").mean() < 0.055
 
 
@@ -64,5 +64,5 @@ def test_only_a_model_that_an_earlier_release_would_misread_has_the_second_forma
     run = quick_train(traffic_table().select("bytes", "packets", *labels), tmp_path / "run")
     metadata = {entry.key: entry.value for entry in onnx.load(run.path / "model.onnx").metadata_props}
     assert metadata["fedids.format"] == version
-    assert ("doubt_threshold" in metadata["fedids.rule"]) == bool(labels)
-    assert bool(Detector.load(run.path).model.rule.doubt_threshold) == bool(labels)
+    assert ("doubt" in metadata["fedids.rule"]) == bool(labels)
+    assert bool(Detector.load(run.path).model.rule.doubt) == bool(labels)

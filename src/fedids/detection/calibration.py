@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -13,7 +13,7 @@ from fedids.data.inputs import is_flows
 from fedids.data.splits import Positions
 from fedids.detection import thresholds
 from fedids.detection.bursts import Bursts
-from fedids.detection.decision import Rule, weighted_by_doubt
+from fedids.detection.decision import Rule
 from fedids.detection.model import Model
 from fedids.detection.novelty import Baseline, Matrix, measure_moments
 from fedids.errors import FedidsError
@@ -117,15 +117,20 @@ def _refit(model: Model, rate: float, features: Stored, learned: Positions, left
     tally = thresholds.tally(distances, is_classified := margins > margin_threshold)
     # Some of the rows left out are the old false alarms. Were they free, each calibration would add a budget's worth.
     spent = tally["classified"] + min(left_out.sum(), rate / 2 * len(learned))
-    found: dict[str, Any] = {"distance_threshold": thresholds.for_novelty(tally["distances"], spent, rate)}
-    if rule.doubt_threshold:
-        weighted = thresholds.histogram(weighted_by_doubt(distances, margins, margin_threshold)[~is_classified])
-        both = thresholds.for_doubt(tally["distances"], weighted, spent, rate)
-        found["distance_threshold"], found["doubt_threshold"] = both
-    if rate * (1 + np.count_nonzero(np.diff(np.sort(learned)))) < _ALARMS_TO_TIGHTEN:
-        found = {name: max(threshold, getattr(rule, name)) for name, threshold in found.items()}
-    baseline = Baseline.fit(total, schema)
-    return replace(rule, baseline=baseline, margin_threshold=margin_threshold, calibrated=True, **found)
+    may_tighten = rate * (1 + np.count_nonzero(np.diff(np.sort(learned)))) >= _ALARMS_TO_TIGHTEN
+    threshold = thresholds.for_novelty(tally["distances"], spent, rate)
+    if doubt := rule.doubt:
+        weighted = thresholds.histogram(doubt.weighted(distances, margins, margin_threshold)[~is_classified])
+        threshold, found = thresholds.for_doubt(tally["distances"], weighted, spent, rate)
+        doubt = replace(doubt, threshold=found if may_tighten else max(found, doubt.threshold))
+    return replace(
+        rule,
+        baseline=Baseline.fit(total, schema),
+        margin_threshold=margin_threshold,
+        distance_threshold=threshold if may_tighten else max(threshold, rule.distance_threshold),
+        doubt=doubt,
+        calibrated=True,
+    )
 
 
 def _show(suspects: Frames, rows: int) -> None:

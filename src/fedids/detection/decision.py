@@ -8,18 +8,25 @@ from numpy.typing import NDArray
 from fedids.detection.novelty import Baseline, Matrix
 from fedids.features.encoder import Encoder, Floats
 
-# These three are part of the model format, since a stored threshold means nothing without them.
-_SURE_MARGIN = -5.5
-"""Below this, a lower margin makes a row no likelier to be benign: attacks of a new kind often lie there."""
-_HIGHEST_MARGIN = 15.0
+_MOST_DOUBT = 7.0
 """It keeps weighted distances within the histogram that sets their threshold."""
-_MARGIN_PER_E = 3.0
 
 
-def weighted_by_doubt(distances: Matrix, margins: Matrix, margin_threshold: float) -> Matrix:
-    """A distance counts for more, the nearer the classifier came to flagging its row."""
-    doubt = margins.clip(_SURE_MARGIN, min(margin_threshold, _HIGHEST_MARGIN)) - _SURE_MARGIN
-    return np.asarray(distances * np.exp(doubt / _MARGIN_PER_E))
+@dataclass(frozen=True)
+class Doubt:
+    """Makes a distance count for more, the nearer the classifier came to flagging its row.
+
+    The weight grows by a factor of e for each `margin_step` above `sure_margin`. It is 1 below that, where attacks of a
+    new kind often lie. A row is an attack if its weighted distance is over `threshold`.
+    """
+
+    sure_margin: float
+    margin_step: float
+    threshold: float = 1.0
+
+    def weighted(self, distances: Matrix, margins: Matrix, margin_threshold: float) -> Matrix:
+        doubt = (np.minimum(margins, margin_threshold) - self.sure_margin) / self.margin_step
+        return np.asarray(distances * np.exp(doubt.clip(0, _MOST_DOUBT)))
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,8 @@ class Rule:
     """All that a detector holds beside its network. `offsets` [classes] are added to the logits.
 
     A row is an attack if its margin is over `margin_threshold`, or its distance from the baseline is over
-    `distance_threshold`. Without a baseline the classifier decides alone, and `false_alarms` is only an expectation.
+    `distance_threshold`, or its `doubt` says so. Without a baseline the classifier decides alone, and `false_alarms` is
+    only an expectation.
     """
 
     encoder: Encoder
@@ -53,8 +61,7 @@ class Rule:
     calibrated: bool = False
     common: dict[str, int] = field(default_factory=dict)
     """The public behaviours that two or more of the fleet's sites have, each with how many do."""
-    doubt_threshold: float | None = None
-    """If set, a row is also an attack if its distance is over this once it is `weighted_by_doubt`."""
+    doubt: Doubt | None = None
 
     @property
     def novel_class(self) -> str:
@@ -74,9 +81,9 @@ class Rule:
         if self.baseline:
             distances = self.baseline.distances(features)
             score = np.maximum(score, distances / self.distance_threshold)
-            if self.doubt_threshold:
-                weighted = weighted_by_doubt(distances, margins, self.margin_threshold)
-                score = np.maximum(score, weighted / self.doubt_threshold)
+            if self.doubt:
+                weighted = self.doubt.weighted(distances, margins, self.margin_threshold)
+                score = np.maximum(score, weighted / self.doubt.threshold)
                 classified |= margins > 0  # the classifier helped to flag these, so it names them
         attack = score > 1
         classes = np.where(self._is_attack == attack[:, None], logits + self.offsets, -np.inf).argmax(axis=1)

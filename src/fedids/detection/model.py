@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 MODEL_FILE = "model.onnx"
 FORMATS = ("1", "2")
-"""The second adds the rule's `doubt_threshold`. A model without one keeps the first, which every release reads."""
+"""The second adds the rule's `doubt`. A model without one keeps the first, which every release reads."""
 NO_CLASSIFIER = "no classifier"
 """The name of a graph that gives `benign_logits` whatever its input, and so need not be run."""
 RULED_OUT = -1e4
@@ -39,9 +39,9 @@ _RULE = TypeAdapter(Rule)
 
 def pack_model(network: "onnx.ModelProto", rule: Rule) -> bytes:
     """The model file's bytes. The checksum is the SHA-256 of those bytes with a placeholder in its own place."""
-    unused = {name for name in ("common", "doubt_threshold") if not getattr(rule, name)}
+    unused = {name for name in ("common", "doubt") if not getattr(rule, name)}
     text = _RULE.dump_json(rule, exclude=unused).decode()
-    metadata = {"format": FORMATS[bool(rule.doubt_threshold)], "rule": text, "sha256": _BLANK_CHECKSUM}
+    metadata = {"format": FORMATS[bool(rule.doubt)], "rule": text, "sha256": _BLANK_CHECKSUM}
     del network.metadata_props[:]
     for key, value in metadata.items():
         network.metadata_props.add(key=f"fedids.{key}", value=value)

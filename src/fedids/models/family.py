@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from fedids.data.site_data import SiteData
+from fedids.detection.decision import Doubt
 from fedids.detection.model import NO_CLASSIFIER, benign_logits
 from fedids.detection.novelty import Matrix
 from fedids.features.encoder import Encoder, FeatureSettings
@@ -101,9 +102,9 @@ class Family(Classifier, Protocol):
         """Whether `start` must find `Quantiles` in the state, even under a scaling that does not give them."""
         return False
 
-    def ranks_passed_rows(self) -> bool:
-        """Whether margins below 0 still tell likelier attacks from others, on the rows that the model will meet."""
-        return False
+    def doubt(self) -> Doubt | None:
+        """None unless margins below 0 still tell likelier attacks from others, on the rows that the model will meet."""
+        return None
 
     def prepare(self) -> object:
         """Do the slow imports. Fails if this machine cannot train the family."""

@@ -48,7 +48,7 @@ class Calibration:
 
 
 @dataclass(frozen=True)
-class Doubt:
+class DoubtCalibration:
     """The threshold on distances that are weighted by the classifier's doubt, where a run has one."""
 
     doubt_threshold: Array
@@ -65,7 +65,7 @@ class Confusions:
 def detector_of(setup: Setup, state: State) -> State:
     """What a site needs to judge its rows: the classifier, and as much of the rule as there is so far."""
     sections = (state[FleetProfile], state.get(Normal), state.get(Calibration))
-    sent = setup.classifier(state).sent(state) | state.only(Doubt)
+    sent = setup.classifier(state).sent(state) | state.only(DoubtCalibration)
     return sent.updated(*(section.for_sites() for section in sections if section))
 
 
@@ -83,10 +83,11 @@ def rule_of(setup: Setup, state: State) -> Rule:
     normal, calibration = state.get(Normal), state.get(Calibration)
     if not (normal and calibration and normal.benign_rows.item() and calibration.held_rows.item()):
         return rule
+    doubt, found = setup.family.doubt(), state.get(DoubtCalibration)
     return replace(
         rule,
         baseline=normal.baseline(setup.schema),
         margin_threshold=normal.margin_threshold.item(),
         distance_threshold=calibration.distance_threshold.item(),
-        doubt_threshold=doubt.doubt_threshold.item() if (doubt := state.get(Doubt)) else None,
+        doubt=replace(doubt, threshold=found.doubt_threshold.item()) if doubt and found else None,
     )

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fedids.data.site_data import SiteData, derive_seed
+from fedids.detection.decision import Doubt
 from fedids.errors import FedidsError, needs_extra
 from fedids.features.encoder import FeatureSettings, feature_names
 from fedids.features.sets import feature_set
@@ -64,8 +65,8 @@ class NeuralFamily(Family):
         is_labelled_table = self.schema.label is not None and not feature_set(self.schema).is_traffic
         return bool(has_ramps and is_labelled_table and self.schema.numbers)
 
-    def ranks_passed_rows(self) -> bool:
-        return bool(self._ramp_count)
+    def doubt(self) -> Doubt | None:
+        return Doubt(sure_margin=-4.5, margin_step=3) if self._ramp_count else None
 
     def demands(self) -> dict[str, int]:
         """The last two are estimates that err on the high side."""

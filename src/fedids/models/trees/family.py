@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from fedids.data.site_data import Part, SiteData, derive_seed
+from fedids.detection.decision import Doubt
 from fedids.detection.novelty import Matrix
 from fedids.features.encoder import FeatureSettings, feature_names
 from fedids.features.rows import UNLABELLED
@@ -42,9 +43,9 @@ class TreeFamily(Family):
         leaves = self.round_count * 2**self.settings.depth
         return {"trees": self.round_count, "weights": leaves * len(self.schema.classes)}
 
-    def ranks_passed_rows(self) -> bool:
+    def doubt(self) -> Doubt | None:
         """A model of traffic meets networks that it never saw."""
-        return not feature_set(self.schema).is_traffic
+        return None if feature_set(self.schema).is_traffic else Doubt(sure_margin=-6.5, margin_step=2)
 
     def prepare(self) -> None:
         """Trees need nothing that is slow to import."""

@@ -26,8 +26,8 @@ _LARGEST_LEAF = 2.5
 
 @dataclass
 class NoisyTreeFamily(TreeFamily):
-    def ranks_passed_rows(self) -> bool:
-        return False
+    def doubt(self) -> None:
+        """Noisy trees' margins say little below their boundary."""
 
     def rounds(self, coordinator_data: SiteData | None) -> list[TreeRound]:
         return [

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from fedids.data.site_data import Part, SiteData
 from fedids.detection import thresholds
-from fedids.detection.decision import weighted_by_doubt
 from fedids.detection.novelty import Baseline, Matrix, moments_layout
 from fedids.detection.shared_moments import shared_moments
 from fedids.detection.trimming import Trim
@@ -19,7 +18,7 @@ from fedids.models.unlabelled import Presumed, is_taken_for_normal
 from fedids.privacy.layout import Arrays, Layout, added, counts
 from fedids.storage.arrays import Stored, batches, spans
 from fedids.training.plan import Setup
-from fedids.training.state import Calibration, Doubt, Normal, detector_of, rule_of
+from fedids.training.state import Calibration, DoubtCalibration, Normal, detector_of, rule_of
 
 
 @dataclass
@@ -98,7 +97,7 @@ class BaselineStep(NoveltyStep):
 
     @property
     def _lowest(self) -> float:
-        return thresholds.LOWEST_MARGIN if self.setup.family.ranks_passed_rows() else 0
+        return thresholds.LOWEST_MARGIN if self.setup.family.doubt() else 0
 
 
 @dataclass
@@ -108,7 +107,7 @@ class CalibrateStep(NoveltyStep):
     name = "calibrate"
 
     def layout(self) -> Layout:
-        weighted = {"weighted": counts(thresholds.BINS)} if self.setup.family.ranks_passed_rows() else {}
+        weighted = {"weighted": counts(thresholds.BINS)} if self.setup.family.doubt() else {}
         return {"distances": counts(thresholds.BINS), "classified": counts(1), **weighted}
 
     def contribute(self, state: State, site: SiteData, seed: int) -> Arrays | None:
@@ -120,8 +119,8 @@ class CalibrateStep(NoveltyStep):
         distances = np.concatenate([baseline.distances(batch) for batch in batches(validation.features, normal)])
         margins, threshold = validation.margins[normal], found.margin_threshold.item()
         tally = thresholds.tally(distances, is_classified := margins > threshold)
-        if "weighted" in self.layout():
-            tally["weighted"] = thresholds.histogram(weighted_by_doubt(distances, margins, threshold)[~is_classified])
+        if doubt := self.setup.family.doubt():
+            tally["weighted"] = thresholds.histogram(doubt.weighted(distances, margins, threshold)[~is_classified])
         if state.get(Presumed):
             # Nobody can tell which of the rows that it took for attacks were normal, so it pays for up to its half.
             doubted = np.sum(validation.unlabelled & ~validation.passed)
@@ -134,7 +133,8 @@ class CalibrateStep(NoveltyStep):
         # Where labels fall short, the classifier's doubts are about the sites that it does not know.
         if "weighted" in total and state[FleetProfile].has_labels and not is_taken_for_normal(state):
             threshold, doubt = thresholds.for_doubt(distances, total["weighted"], classified, rate)
-            state, novel = state.updated(Doubt(np.array([doubt]))), thresholds.exceeding(total["weighted"], doubt)
+            state = state.updated(DoubtCalibration(np.array([doubt])))
+            novel = thresholds.exceeding(total["weighted"], doubt)
         novel = max(novel, thresholds.exceeding(distances, threshold))
         rows = classified + distances.sum()
         return state.updated(Calibration(np.array([threshold]), rows, classified, np.array([novel])))
