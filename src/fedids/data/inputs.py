@@ -27,7 +27,7 @@ from fedids.traffic.order import EventOrder, in_batches
 from fedids.traffic.records import Records
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".data", ".parquet", ".arff", ".xlsx", ".zip"}
-_BATCH_ROWS = 50_000
+_BATCH_ROWS = 25_000
 _log = logging.getLogger(__name__)
 
 
