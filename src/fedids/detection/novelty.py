@@ -118,8 +118,10 @@ class Baseline:
 
     def shares(self, features: Matrix) -> Matrix:
         """What each feature adds to a row's squared distance [rows, width]."""
+        plain = (block - self.mean for block in blocks_of(features, self.squashed))
+        departures = (block for block, _ in self._departures(features)) if self.windows else plain
         with one_thread:
-            return np.concatenate([block * (block @ self._precision) for block, _ in self._departures(features)])
+            return np.concatenate([block * (block @ self._precision) for block in departures])
 
     def _departures(self, features: Matrix) -> Iterator[tuple[Matrix, Matrix]]:
         """Blocks of departures from the mean, plain and whitened.

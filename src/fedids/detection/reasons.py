@@ -33,25 +33,29 @@ def give_reasons(rule: Rule, frame: pl.DataFrame, features: Matrix, verdicts: Ve
     blocks = np.split(flagged, range(_BLOCK_ROWS, len(flagged), _BLOCK_ROWS))
     chosen = np.hstack([_choose(_shares(rule, features[rows]), is_usual[rows]) for rows in blocks])
 
-    # A last entry stands for no column.
-    names = pl.Series([*(column.name for column in (*schema.numbers, *schema.categories)), None], dtype=pl.String)
-    endings = pl.Series([*(f" (usual {usual})" for usual in usuals), None], dtype=pl.String)
+    names = [column.name for column in (*schema.numbers, *schema.categories)]
+    first, later = _lookup("{} ", names, _NO_REASON), _lookup("; {} ", names)
+    endings = _lookup(" (usual {})", usuals)
     values, parts = _texts(frame, schema, np.tile(flagged, _MOST), chosen.ravel()), []
     for rank, places in enumerate(chosen):
-        beginnings = "; " + names + " " if rank else (names + " ").fill_null(_NO_REASON)
+        beginnings = later if rank else first
         parts += [beginnings.gather(places), values.slice(rank * len(flagged), len(flagged)), endings.gather(places)]
     texts = pl.select(pl.concat_str(parts, ignore_nulls=True)).to_series()
     positions = pl.Series(verdicts.attack.cumsum() - 1).set(pl.Series(~verdicts.attack), None)
-    return texts.gather(positions), names.gather(chosen[0]).gather(positions)
+    return texts.gather(positions), _lookup("{}", names).gather(chosen[0]).gather(positions)
+
+
+def _lookup(form: str, texts: list[str], none: str | None = None) -> pl.Series:
+    """Each column's text in a form, and then what stands for no column."""
+    return pl.Series([*map(form.format, texts), none], dtype=pl.String)
 
 
 def _shares(rule: Rule, features: Matrix) -> Matrix:
     """How much each column counts [rows, columns]. A category's features count together."""
     schema, names = rule.encoder.schema, feature_names(rule.encoder.schema, rule.encoder.settings)
     shares = rule.baseline.shares(features) if rule.baseline else np.abs(features)
-    numbers = len(schema.numbers)
-    starts = [names.index(column.name) - numbers for column in schema.categories]
-    return np.hstack([shares[:, :numbers], np.add.reduceat(shares[:, numbers:], np.array(starts, np.intp), axis=1)])
+    numbers, *categories = np.split(shares, [names.index(column.name) for column in schema.categories], axis=1)
+    return np.column_stack([numbers, *(category.sum(axis=1) for category in categories)])
 
 
 def _choose(shares: Matrix, is_usual: NDArray[np.bool_]) -> Positions:
@@ -82,7 +86,8 @@ def _read_as(frame: pl.DataFrame, schema: Schema, texts: list[str]) -> NDArray[n
 
 def _texts(frame: pl.DataFrame, schema: Schema, rows: Positions, places: Positions) -> pl.Series:
     """Some cells as a reason shows them, or null for the place past the last column."""
-    order, count = places.astype(np.uint16).argsort(kind="stable"), len(schema.numbers)
+    count = len(schema.numbers)
+    order = places.astype(np.min_scalar_type(places.max())).argsort(kind="stable")  # small integers sort quickest
     by_column = np.split(rows[order], np.bincount(places).cumsum()[:-1])
     numbers, categories = [pl.Series(dtype=pl.Float64)], [pl.Series(dtype=pl.String)]
     for place, (column, some) in enumerate(zip((*schema.numbers, *schema.categories), by_column, strict=False)):
