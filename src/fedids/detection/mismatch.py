@@ -29,7 +29,7 @@ class Mismatch:
         encoder, schema = self._encoder, self._encoder.schema
         if feature_set(schema).is_traffic:
             return
-        frame = frame.gather_every(frame.height // _SAMPLE_ROWS + 1)
+        frame = frame[np.arange(0, frame.height, frame.height // _SAMPLE_ROWS + 1)]  # `gather_every` is far slower
         rows, usual = Rows.from_frame(frame, schema), np.abs(encoder.decode(np.zeros_like(encoder.center)))
         sizes, self._rows = np.abs(rows.numbers, dtype=float), self._rows + frame.height
         # Zero is zero in any unit, and a flag has no unit.

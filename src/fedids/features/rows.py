@@ -113,4 +113,5 @@ class Rows(StoredRows):
 
 
 def _positions(texts: pl.Series, values: tuple[str, ...], other: int) -> NDArray[np.int16]:
-    return texts.cast(pl.Enum(values), strict=False).to_physical().cast(pl.Int16).fill_null(other).to_numpy()
+    positions = texts.cast(pl.Enum(values), strict=False).to_physical().to_numpy()
+    return np.asarray(np.nan_to_num(positions, nan=other), np.int16)

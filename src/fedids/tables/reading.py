@@ -49,7 +49,7 @@ def store_table(stream: io.BufferedReader, name: str, scratch: Scratch, schema: 
     for batch in table:
         missing.update(batch.null_count().row(0, named=True))
     blank = [column for column in missing if missing[column] == table.height and column.startswith(UNNAMED)]
-    table = table.map(lambda batch: batch.drop(blank))
+    table = table.map(lambda batch: batch.drop(blank)) if blank else table
     _report_missing(
         Counter({column.name: missing[column.name] for column in table.empty if column.dtype == pl.Float64}), name
     )
