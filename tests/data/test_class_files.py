@@ -19,6 +19,11 @@ CLASSES = {
     },
     "a folder each": {"normal/monday.csv": "normal", "okiru/monday.csv": "okiru", "okiru/part-0002.csv": "okiru"},
     "no benign name": {"idle.csv": "idle", "scan_train.csv": "scan", "flood (2).csv": "flood"},
+    "below a misleading folder, with no benign name": {
+        "normal/idle.csv": "idle",
+        "normal/scan.csv": "scan",
+        "normal/dos.csv": "dos",
+    },
     "below a misleading folder": {"normal/benign.csv": "benign", "normal/okiru.csv": "okiru"},
 }
 

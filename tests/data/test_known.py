@@ -1,11 +1,15 @@
 import polars as pl
 import pytest
 
+from fedids import Recipe
 from fedids.data.fetch import locate
 from fedids.data.known import KNOWN, named, recognise
+from fedids.data.sources import Sources
 from fedids.errors import FedidsError
+from fedids.simulation.partition import load_partition
 from fedids.tables.conform import conform
 from fedids.tables.header import KDD_FEATURES
+from fedids.tables.leaks import find_leaks
 from fedids.tables.reading import read_table
 
 
@@ -45,3 +49,11 @@ def test_schemas_account_for_every_column_value_and_label(real_data, known):
         rows = conform(table, schema, "")
         assert set(rows[label]) <= set(schema.classes)
         assert all(set(rows[column.name].drop_nulls()) == set(column.values) for column in schema.categories)
+
+
+@pytest.mark.parametrize("known", KNOWN.values(), ids=list(KNOWN))
+def test_the_search_for_leaks_takes_no_feature_of_a_known_set(real_data, known):
+    table, schema = read_table(locate(known)[0]), known.schema()
+    features = table.select(name for name in known.features if table[name].count())
+    assert find_leaks(features, conform(table, schema, "")[schema.label], schema.benign) == {}
+    assert load_partition(Sources(known.name), Recipe.load("default")).schema == schema

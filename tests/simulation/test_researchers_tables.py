@@ -145,6 +145,8 @@ def test_a_file_for_each_class(run, tmp_path):
     for data in (sites, files, tmp_path):
         with pytest.raises(FedidsError, match=r"'benign', 'flood', 'scan'. Add --label-from-names"):
             partition(data)
+    with pytest.raises(FedidsError, match="--label-from-names"):
+        partition(sites, schema=run.path / "schema.json")
     assert partition(sites, label="none").schema.label is None
     by_site, pooled = (partition(data, {"data.test": 0}, label_from_names=True) for data in (sites, tmp_path))
     assert (list(by_site.sites), labels(by_site), labels(pooled)) == (["cam", "bell"], expected, expected)

@@ -152,3 +152,24 @@ def test_calibrating_from_small_batches_gives_the_same_rule(inputs, shrink, tmp_
     assert len({(rule.margin_threshold, rule.distance_threshold) for rule in rules}) == 1
     np.testing.assert_allclose(*(rule.baseline.mean for rule in rules), atol=1e-6)
     assert not list(tmp_path.glob(".scratch-*"))
+
+
+def test_class_files_leaks_and_a_split_by_time_do_not_depend_on_batches(shrink, tmp_path):
+    random = np.random.default_rng(0)
+    table = traffic_table(6000).with_columns(
+        t=random.exponential(size=6000).cumsum(), x=random.integers(0, 2**16, 6000)
+    )
+    for (name,), rows in table.group_by("label"):
+        rows.drop("label").write_csv(tmp_path / f"{name}.csv")
+
+    def load():
+        sources = Sources(tmp_path, label_from_names=True, scratch=scratch.Scratch(tmp_path))
+        return load_partition(sources, Recipe.load("default").with_settings({"data.test_split": "time:t"}))
+
+    whole = load()
+    shrink(batches=True)
+    in_batches = load()
+    assert len(list(in_batches.test)) > 2
+    assert (in_batches.schema, list(in_batches.left_out)) == (whole.schema, ["src_ip", "t", "x"])
+    assert in_batches.digest() == whole.digest()
+    assert sorted(in_batches.test.collect()["jitter"]) == sorted(table.tail(1200)["jitter"])

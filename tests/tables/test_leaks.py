@@ -36,7 +36,8 @@ PIECES = {
     "tags": {"Z1": of(1), "Z2": of(2), "Z3": of(3)},
     "unrelated names": {"boiler": of(1, 2), "turbine": of(2, 3)},
     "one-hot": {"k_a": of(0), "k_b": of(1), "k_c": of(2), "k_d": of(3)},
-    "one-hot less a column": {"fam_okiru": of(1), "fam_torii": of(2)},
+    "one-hot less a column": {"fam_a": of(0), "fam_b": of(1), "fam_c": of(2)},
+    "a tool's name, or none": {"made_by": np.array(["None", "hping", "nmap", "hping"])[KIND]},
     "one that is named": {"is_ddos": of(2)},
     "answers": {"east": np.where(of(1), "yes", "no"), "west": np.where(of(2, 3), "yes", "no")},
     "blank or 1": {name: pl.Series(of(kind)).replace(0, None) for name, kind in (("a", 1), ("b", 2), ("c", 3))},
@@ -55,6 +56,8 @@ def test_the_label_in_pieces_is_left_out_and_a_real_flag_beside_it_stays(shape, 
 HONEST = {
     "a flag of one attack": {"fragmented": of(1)},
     "TCP flags that tell every attack": {"syn_flag": of(1), "fin_flag": of(2), "urg_flag": of(3)},
+    "two alarms that some attacks raise": {"alarm_high": of(1) * chance(0.5), "alarm_low": of(2) * chance(0.5)},
+    "spare pumps beside one at work": {"P101": chance(0.5), "P102": of(1), "P202": of(2, 3)},
     "a count that only attacks raise": {"failed_logins": IS_ATTACK * RANDOM.integers(1, 4, ROWS)},
     "a strong measurement": {"x": NOISE + 50 * IS_ATTACK},
     "a strong flag": {"x": IS_ATTACK ^ chance(0.03)},
@@ -128,10 +131,11 @@ def test_which_columns_of_an_unlabelled_table_are_asked_about(columns, is_last, 
 
 
 def test_pieces_that_are_constant_in_benign_training_rows_show_in_the_test_rows():
-    test = pl.DataFrame({"noise": NOISE, "Z1": of(1), "Z2": of(2, 3), "alarm": of(1) * chance(0.5), "label": NAMES})
+    pumps = {"P101": chance(0.5), "P102": of(1), "P202": of(2, 3)}
+    test = pl.DataFrame({"noise": NOISE, "Z1": of(1), "Z2": of(2, 3), "label": NAMES} | pumps)
     schema, reasons = infer_schema(test.filter(label="normal"), "label", [], "t.csv", test=test)
     assert reasons == {"Z1": LABEL, "Z2": LABEL}
-    assert [column.name for column in schema.columns] == ["noise", "alarm"]
+    assert [column.name for column in schema.columns] == ["noise", *pumps]
 
 
 def test_real_tables_without_their_labels_raise_no_question(real_data):

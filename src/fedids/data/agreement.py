@@ -52,8 +52,8 @@ def without_undecided(tables: Mapping[str, Table], label: str | None) -> dict[st
     """Among several inputs, one whose every row is called "unknown" has no labels: that is no class of attack."""
     kept = dict(tables)
     for name, table in tables.items() if label and len(tables) > 1 else ():
-        labels = {text for frame in table.frames for text in _labels(frame, label)}
-        if labels and all(map(is_undecided, labels)):
+        labels = (text for frame in table.frames for text in _labels(frame, label))
+        if not table.flows and is_undecided(next(labels, "")) and all(map(is_undecided, labels)):
             column = find_column(table.frames.empty, str(label), table.source)
             kept[name] = replace(table, frames=table.frames.map(methodcaller("drop", column)))
     return kept
@@ -63,6 +63,14 @@ def agree_schema(
     training: Table, label: str | None, sources: Sources, test: Table | None = None
 ) -> tuple[Schema, LeftOut]:
     """The schema given, built in or inferred, and the reason for each column that it leaves out."""
+    schema, left_out = _agreed(training, label, sources, test)
+    is_unlabelled = key(label or "") not in map(key, training.sample.columns) or label is None
+    if is_unlabelled and sources.label is None and training.frames.height and not training.flows:
+        _check_no_labels(training, None if label else test, left_out, sources)
+    return schema, left_out
+
+
+def _agreed(training: Table, label: str | None, sources: Sources, test: Table | None) -> tuple[Schema, LeftOut]:
     benign = as_names(sources.benign)
     if sources.schema is not None:
         return drop_columns(_given_schema(Path(sources.schema), label, benign), sources)
@@ -84,8 +92,6 @@ def agree_schema(
         frame = frame.with_columns(labels_in(frame, label).alias(label))
     label = label and find_column(frame, label, training.source)
     schema, unusable = infer_schema(frame, label, benign, training.source, training.sampled_share, test_rows)
-    if label is None and sources.label is None:
-        _check_no_labels(training, test, left_out, unusable, sources)
     return schema, left_out | unusable
 
 
@@ -115,7 +121,7 @@ def _dropped(columns: Sequence[str], label: str | None, sources: Sources, source
     return {name: "named by --drop" for name in found if key(name) != key(label or "")}
 
 
-def _check_no_labels(training: Table, test: Table | None, known: LeftOut, found: LeftOut, sources: Sources) -> None:
+def _check_no_labels(training: Table, test: Table | None, left_out: LeftOut, sources: Sources) -> None:
     """To go on where there are labels after all would be to learn the labelled attacks as normal."""
     advice = "or use --label none to learn every row as normal"
 
@@ -125,17 +131,16 @@ def _check_no_labels(training: Table, test: Table | None, known: LeftOut, found:
                 f"{source} seems to have labels in {listed(columns)}. Name their column with --label, {advice}."
             )
 
-    ask_about([name for name, reason in found.items() if reason == LABEL], training.source)
+    ask_about([name for name, reason in left_out.items() if reason == LABEL], training.source)
     refuse_class_files(sources.inputs, advice)
-    for table in filter(None, [training, test]):
-        columns = [typed(column, table.source) for column in table.sample if column.name not in known | found]
-        extra = [column.name for column in columns if key(column.name) not in map(key, training.sample.columns)]
-        ask_about(possible_labels(pl.DataFrame(columns), extra), table.source)
-        if table is training and (flags := [c.name for c in columns if c.dtype.is_float() and c.n_unique() == 2]):
-            log.info(
-                "Taken for features, though they have only two values: %s. If one is a label, add --label.",
-                listed(flags),
-            )
+    if sources.schema is not None or recognise(training.sample):  # What their columns are is settled.
+        return
+    for table in filter(None, [test, training]):
+        frame = pl.DataFrame([typed(column, table.source) for column in table.sample if column.name not in left_out])
+        extra = [name for name in frame.columns if key(name) not in map(key, training.sample.columns)]
+        ask_about(possible_labels(frame, extra), table.source)
+    if flags := [column.name for column in frame if column.dtype.is_float() and column.n_unique() == 2]:
+        log.info("These features have only two values: %s. If one is a label, name it with --label.", listed(flags))
 
 
 def _given_schema(path: Path, label: str | None, benign: Sequence[str]) -> Schema:

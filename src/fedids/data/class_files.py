@@ -54,7 +54,10 @@ class ClassFiles:
 def class_names(files: Sequence[Path]) -> dict[Path, str]:
     """Each file's class: its own name or a folder's, without numbering, at the level where a name says benign."""
     paths = {file: file.absolute() for file in files}
-    entries = {entry for path in paths.values() for entry in (path, *path.parents)}
+    lines = [{path, *path.parents} for path in paths.values()]
+    entries = set().union(*lines)
+    if any(names_benign(_name(file)) or names_attack(_name(file)) for file in files):
+        entries -= set.intersection(*lines) - set(paths.values())  # A folder that holds every class is none of them.
     benign = {entry.parent: entry in paths.values() for entry in sorted(entries) if names_benign(_name(entry))}
     return {file: _class_of(path, benign) for file, path in paths.items()}
 
@@ -78,7 +81,7 @@ def look_like_classes(names: Iterable[str]) -> bool:
 def _class_of(path: Path, benign: Mapping[Path, bool]) -> str:
     """`benign` holds the folders that have a benign entry, and whether that is a file."""
     for entry in (path, *path.parents[:2]):
-        if entry.parent in benign and not (names_attack(_name(path)) and names_benign(_name(entry))):
+        if entry.parent in benign:
             # Beside a benign file, a folder holds a family of attacks, and each file in it is one.
             is_family = benign[entry.parent] and entry != path and _name(path) not in ("", _name(entry))
             return f"{_name(entry)}/{_name(path)}" if is_family else _name(entry) or entry.name

@@ -59,7 +59,7 @@ class Detector:
 
         `probabilities` adds the classifier's own, as a column `probability_CLASS` for each class.
         """
-        [batch] = read([as_polars(frame)], self.schema, self.model.rule.encoder)
+        [batch] = read([as_polars(frame)], self.schema, self.model.rule)
         verdicts = score(self.model, batch).select(VERDICT_COLUMNS)
         result: Frame = like(frame, verdicts.hstack(self._probabilities(batch)) if probabilities else verdicts)
         return result
@@ -77,7 +77,7 @@ class Detector:
 
         Where most rows are flagged, leaving out the `reasons` saves about a quarter of the time.
         """
-        batches = read(map(Path, paths), self.schema, self.model.rule.encoder)
+        batches = read(map(Path, paths), self.schema, self.model.rule)
         return overlapped(lambda batch: score(self.model, batch, reasons=reasons).drop(EVIDENCE_COLUMNS), batches)
 
     def evaluate(
@@ -99,23 +99,22 @@ class Detector:
             aliases.pop("", None)  # another column's blanks
         aliases |= dict.fromkeys(as_names(benign), self.schema.benign[0])
         schema = self.schema.model_copy(update={"label": label, "aliases": aliases})
-        encoder, files = (
-            self.model.rule.encoder,
-            ClassFiles.of({"": data}, label)[""].classes if label_from_names else {},
-        )
-        frames = (batch.rows for batch in read([data], schema, encoder))
-        if files:
-            frames = (
-                batch.rows.with_columns(pl.lit(to_classes(pl.Series([name]), schema)[0], pl.String).alias(label))
-                for file, name in files.items()
-                for batch in read([file], schema, encoder)
-            )
+        frames = self._named(data, schema) if label_from_names else self._rows(data, schema)
         metrics = evaluate_frames(self.model, frames, schema.label)
         if not metrics["rows"]:
             raise FedidsError(
                 f"{name_of(data)} has no labels in a column {schema.label}. Name it with --label, or use `detect`."
             )
         return metrics
+
+    def _rows(self, data: Any, schema: Schema) -> Iterator[pl.DataFrame]:
+        return (batch.rows for batch in read([data], schema, self.model.rule))
+
+    def _named(self, data: Any, schema: Schema) -> Iterator[pl.DataFrame]:
+        files = ClassFiles.of({"": data}, str(schema.label))[""]
+        for path, name in files.classes.items():
+            label = pl.lit(to_classes(pl.Series([name]), schema)[0], pl.String).alias(files.label)
+            yield from (rows.with_columns(label) for rows in self._rows(path, schema))
 
     def calibrate(
         self,
@@ -150,7 +149,7 @@ class Detector:
                 scored.add(score(self.model, batch))
                 return [self.model.encode(batch.rows)]
 
-            batches = read(data, self.schema, self.model.rule.encoder, exclusions, self._suspects(site))
+            batches = read(data, self.schema, self.model.rule, exclusions, self._suspects(site))
             [features] = store(room, map(encoded, batches))
             return replace(self, model=calibrate(self.model, scored.frames, features, flagged, rate))
 

@@ -5,8 +5,11 @@ from collections import Counter
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from fedids.features.encoder import Encoder
+from fedids.detection.decision import Rule
+from fedids.detection.novelty import Matrix
+from fedids.features.encoder import signed_log
 from fedids.features.rows import Rows
 from fedids.features.sets import feature_set
 from fedids.tables.infer import MAX_VALUES
@@ -22,18 +25,18 @@ _FAR, _TIMES = 2, 50
 class Mismatch:
     """Counts, in a sample of each batch of one table, the cells that are unlike training's. Flows have none."""
 
-    def __init__(self, encoder: Encoder) -> None:
-        self._encoder, self._rows, self._odd = encoder, 0, Counter[tuple[str, str]]()
+    def __init__(self, rule: Rule) -> None:
+        self._rule, self._rows, self._odd = rule, 0, Counter[tuple[str, str]]()
 
     def add(self, frame: pl.DataFrame) -> None:
-        encoder, schema = self._encoder, self._encoder.schema
+        encoder, schema = self._rule.encoder, self._rule.encoder.schema
         if feature_set(schema).is_traffic:
             return
         frame = frame[np.arange(0, frame.height, frame.height // _SAMPLE_ROWS + 1)]  # `gather_every` is far slower
         rows, usual = Rows.from_frame(frame, schema), np.abs(encoder.decode(np.zeros_like(encoder.center)))
         sizes, self._rows = np.abs(rows.numbers, dtype=float), self._rows + frame.height
         # Zero is zero in any unit, and a flag has no unit.
-        is_far = (np.abs(encoder.encode(rows)[:, : len(usual)]) > _FAR) & (sizes != 0) & (sizes != 1)
+        is_far = self._is_far(encoder.encode(rows))[:, : len(usual)] & (sizes != 0) & (sizes != 1)
         for how, is_off in (("larger", sizes > _TIMES * usual), ("smaller", sizes < usual / _TIMES)):
             counts = (is_far & is_off).sum(axis=0).tolist()
             self._odd.update({(how, column.name): count for column, count in zip(schema.numbers, counts, strict=True)})
@@ -51,3 +54,11 @@ class Mismatch:
                     else f"are over {_TIMES} times {how} than in training. Unless they are attacks, check the unit"
                 )
                 log.warning("%s: most values of %s %s.", source, listed(names), problem)
+
+    def _is_far(self, features: Matrix) -> NDArray[np.bool_]:
+        """From all training rows, and from the benign ones: where most were floods, ordinary rows are far from all."""
+        is_far, baseline = np.abs(features) > _FAR, self._rule.baseline
+        if baseline and (2 * is_far.sum(axis=0) > len(features)).any():
+            spread = np.linalg.norm(np.linalg.pinv(baseline.whitening.reshape(len(baseline.mean), -1)), axis=0)
+            is_far &= np.abs((signed_log(features) if baseline.squashed else features) - baseline.mean) > _FAR * spread
+        return is_far

@@ -16,7 +16,6 @@ from fedids.detection.decision import Rule
 from fedids.detection.mismatch import Mismatch
 from fedids.detection.model import Model
 from fedids.detection.reasons import give_reasons
-from fedids.features.encoder import Encoder
 from fedids.features.rows import Rows
 from fedids.features.sets import FLOW_FEATURES, check_kind, feature_set
 from fedids.features.windows import Windows
@@ -90,14 +89,14 @@ def _verdicts(model: Model, frame: pl.DataFrame, rule: Rule, *, reasons: bool) -
 def read(
     inputs: Iterable[Any],
     schema: Schema,
-    encoder: Encoder,
+    rule: Rule,
     exclusions: Exclusions | None = None,
     suspects: Suspects | None = None,
 ) -> Iterator[Batch]:
     """The batches of files, folders or frames. After a table come notes on missing values and unfamiliar columns."""
     windows, continuity = Windows(), Continuity()
     for data in inputs:
-        missing, mismatch, name = Counter[str](), Mismatch(encoder), name_of(data)
+        missing, mismatch, name = Counter[str](), Mismatch(rule), name_of(data)
         batches = read_batches(Path(data), schema) if isinstance(data, str | PathLike) else [as_polars(data)]
         for number, records in enumerate(batches):
             if is_flows(records) and continuity.is_broken_by(records, is_new_input=not number):

@@ -33,7 +33,7 @@ def report_local_run(
     habits: Mapping[str, Habits] | None = None,
 ) -> Metrics:
     """Write the report of a run whose rows are at hand, and return its metrics with the audit and the sites' added."""
-    inspection, mismatch = Inspection(model, partition), Mismatch(model.rule.encoder)
+    inspection, mismatch = Inspection(model, partition), Mismatch(model.rule)
     for frame in partition.test:
         mismatch.add(frame)
     mismatch.tell("The test rows")

@@ -22,9 +22,9 @@ from fedids.features.rows import OUTSIDE_SCHEMA, StoredRows
 from fedids.features.sets import FlowFeatures, feature_set, flow_features
 from fedids.progress import Progress
 from fedids.simulation.by_row import deal_by_row, own_by_row
+from fedids.simulation.coordinator_rows import coordinator_parts, move_to_coordinator
 from fedids.site.behaviours import behaviours_of
 from fedids.site.habits import Habits
-from fedids.storage.arrays import positions_of
 from fedids.storage.frames import Frames
 from fedids.storage.scratch import Scratch
 from fedids.tables.cells import as_names, labels_in
@@ -128,7 +128,7 @@ def own_data(name: str, table: Table, schema: Schema, recipe: Recipe, site_file:
 def coordinator_data(table: Table | None, schema: Schema, recipe: Recipe) -> SiteData | None:
     """A deployed coordinator's own rows, if it has any."""
     rows = table.rows(schema) if table else None
-    return _coordinator_data(rows, recipe, Scratch(), by_time=feature_set(schema).is_traffic)
+    return coordinator_parts(rows, recipe, Scratch(), by_time=feature_set(schema).is_traffic)
 
 
 def _agree(
@@ -167,9 +167,9 @@ def _deal(
         rows = {site: rows[name].select(which) for site, which in shares.items()}
     coordinator = own[0].rows(schema) if own else None
     if recipe.data.coordinator_rows and not own:
-        rows, coordinator = _move_to_coordinator(rows, recipe)
+        rows, coordinator = move_to_coordinator(rows, recipe)
     sites = {name: _site_data(name, rows[name], tests.get(name), schema, recipe, scratch) for name in rows}
-    return sites, _coordinator_data(coordinator, recipe, scratch, by_time=bool(own) and own[0].flows)
+    return sites, coordinator_parts(coordinator, recipe, scratch, by_time=bool(own) and own[0].flows)
 
 
 def _check_one_kind(tables: list[Table]) -> None:
@@ -216,36 +216,6 @@ def _site_data(
             "%s has under %d rows to train on (min_rows), so it teaches the model nothing.", name, recipe.min_rows
         )
     return data
-
-
-def _coordinator_data(rows: StoredRows | None, recipe: Recipe, scratch: Scratch, *, by_time: bool) -> SiteData | None:
-    if rows is None and recipe.coordinator:
-        raise FedidsError("This recipe trains at the coordinator. Give --coordinator-data or --coordinator-rows.")
-    if rows is None:
-        return None
-    if not (rows.labels >= 0).any():
-        raise FedidsError(
-            "The coordinator's rows have no labels. Give it a labelled file, or name the column with --label."
-        )
-    return SiteData.part(rows, recipe.data.coordinator_validation, recipe.seed, scratch, by_time=by_time, test=None)
-
-
-def _move_to_coordinator(sites: Mapping[str, StoredRows], recipe: Recipe) -> tuple[dict[str, StoredRows], StoredRows]:
-    """Move labelled rows, drawn at random, to the coordinator, and hide the labels of the rest."""
-    pooled, wanted = StoredRows.concatenate(list(sites.values())), recipe.data.coordinator_rows
-    labelled = positions_of(pooled.labels >= 0)
-    if wanted > len(labelled):
-        raise FedidsError(
-            f"The coordinator is to hold {wanted:,} labelled rows, but there are only {len(labelled):,} to train on. "
-            "Lower --coordinator-rows."
-        )
-    moved = np.zeros(len(pooled), bool)
-    moved[np.random.default_rng(derive_seed(recipe.seed, "moved")).permutation(labelled)[:wanted]] = True
-    by_site = np.split(moved, np.cumsum([len(rows) for rows in sites.values()])[:-1])
-    kept = {
-        name: rows.select(~gone).without_labels() for (name, rows), gone in zip(sites.items(), by_site, strict=True)
-    }
-    return kept, pooled.select(moved)
 
 
 def _announce(partition: Partition) -> None:

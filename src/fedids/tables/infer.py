@@ -87,9 +87,9 @@ def infer_schema(
 
 def _labels_in_test(training: pl.DataFrame, test: pl.DataFrame, schema: Schema, source: str) -> list[str]:
     """Without attacks, a piece of the label is just a constant column. Only the test rows can show what it is."""
-    constant = {key(column.name): column.name for column in training if column.n_unique() == 1}
-    same = [typed(column, source).alias(constant[key(column.name)]) for column in test if key(column.name) in constant]
-    return label_columns(pl.DataFrame(same), to_classes(labels_in(test, schema.label), schema), schema.benign)
+    labels, columns = to_classes(labels_in(test, schema.label), schema), [typed(column, source) for column in test]
+    found = set(map(key, label_columns(pl.DataFrame(columns), labels, schema.benign)))
+    return [column.name for column in training if key(column.name) in found and column.n_unique() == 1]
 
 
 def _is_measurement(column: pl.Series) -> bool:

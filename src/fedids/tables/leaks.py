@@ -9,7 +9,9 @@ from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
+from fedids.tables.cells import key
 from fedids.tables.identifiers import identifier, numbering
 from fedids.tables.labels import are_flags
 from fedids.tables.vocabulary import (
@@ -29,6 +31,9 @@ _FEW_VALUES = 256
 _FIRST_ROWS = 2000
 _ENOUGH_ROWS = 200
 """In fewer rows, a real flag can match the labels by chance."""
+
+Marks = NDArray[np.bool_]
+"""For each attack row, whether a column has another value there than in benign rows."""
 
 
 def find_leaks(
@@ -120,44 +125,54 @@ def _restates(column: pl.Series, labels: pl.Series, benign: Sequence[str]) -> bo
     finer, coarser = pairs.height == kinds, pairs.height == classes and kinds > 1
     if suggests_labels(column.name) or _says(column, is_benign_name) or _says(column, names_attack):
         return finer or coarser
-    if not _is_code(column):
-        return column.dtype == pl.String and finer and coarser and kinds > 3
     is_benign = pairs["label"].is_in(benign)
     usual, others = set(pairs["value"].filter(is_benign)), set(pairs["value"].filter(~is_benign))
     marks_attacks = len(usual) == 1 and not usual & others
-    return (marks_attacks or (finer and coarser)) and len(column) >= _ENOUGH_ROWS and not names_measurement(column.name)
+    if column.dtype == pl.String and not _is_code(column):
+        is_blank = marks_attacks and key(usual.pop() or "none") == "none" and len(column) >= _ENOUGH_ROWS
+        return is_blank or (finer and coarser and kinds > 3)
+    is_same = marks_attacks or (finer and coarser)
+    return is_same and _is_code(column) and len(column) >= _ENOUGH_ROWS and not names_measurement(column.name)
 
 
 def _pieces(codes: list[pl.Series], labels: pl.Series, benign: Sequence[str], known: list[str]) -> list[str]:
     """Columns that each mark some attacks and no benign row, such as one per process or per class.
 
-    One such flag may be a real sign of one attack. They are the label if their names say so, if they are a family
-    with no other members, or if together they mark all the attacks.
+    One such flag may be a real sign of one attack. They are the label if their names say so, if they are a family of
+    one-hot classes, or if together they mark all the attacks. A family with a real flag in it is real throughout.
     """
-    is_benign, marks, of_classes = labels.is_in(benign), {}, set(known)
-    for column in (column for column in codes if column.name not in known):
-        if len(usual := column.filter(is_benign).unique()) == 1:
-            marks[column.name] = column.filter(~is_benign).ne_missing(usual[0]).to_numpy()
-        elif _pairs(column, labels).height == labels.drop_nulls().n_unique():  # It marks one of the benign classes.
-            of_classes.add(column.name)
+    is_benign, classes = labels.is_in(benign), labels.drop_nulls().n_unique()
+    marks = {
+        column.name: column.filter(~is_benign).ne_missing(usual[0]).to_numpy()
+        for column in codes
+        if column.name not in known and len(usual := column.filter(is_benign).unique()) == 1
+    }
     pieces = [name for name in marks if suggests_labels(name)]
     if len(labels) < _ENOUGH_ROWS:
         return pieces
-    others: list[str] = []
+    families = []
     for stem in dict.fromkeys(map(_stem, marks)):
-        family = [column.name for column in codes if _stem(column.name) == stem]
-        if set(family) <= {*marks, *of_classes} and not all(map(names_measurement, family)):
-            is_several = sum(name in of_classes or marks[name].any() for name in family) > 1
-            (pieces if is_several else others).extend(family)
-    unmarked = np.ones(len(labels.filter(~is_benign)), bool)
-    for name in marks.keys() & pieces:
-        unmarked &= ~marks[name]
-    needed = []
-    for name in sorted((name for name in others if name in marks), key=lambda name: -marks[name].sum()):
-        if (marks[name] & unmarked).any():
-            needed.append(name)
-            unmarked &= ~marks[name]
-    return pieces + needed if unmarked.mean() <= 0.01 else pieces
+        family = [column for column in codes if _stem(column.name) == stem]
+        names = [column.name for column in family]
+        by_class = [
+            column.name for column in family if column.n_unique() > 1 and len(_pairs(column, labels)) == classes
+        ]
+        if set(names) <= {*marks, *known, *by_class} and not all(map(names_measurement, names)):
+            if len(by_class) > 1 or set(names) & set(known):
+                pieces += names
+            families.append({name: marks[name] for name in names if name in marks})
+    return pieces + _cover(families, [marks[name] for name in pieces if name in marks])
+
+
+def _cover(families: list[dict[str, Marks]], marked: list[Marks]) -> list[str]:
+    """The families, largest first, that it takes to mark all but 1% of the attacks; or none if they cannot."""
+    needed: list[str] = []
+    unions = [(list(family), np.any(list(family.values()), axis=0)) for family in families]
+    so_far = np.any(marked, axis=0) if marked else np.False_
+    for names, rows in sorted(unions, key=lambda union: -union[1].sum()):
+        if (rows & ~so_far).any():
+            needed, so_far = needed + names, so_far | rows
+    return needed if so_far.mean() >= 0.99 else []
 
 
 def _pairs(column: pl.Series, labels: pl.Series) -> pl.DataFrame:
