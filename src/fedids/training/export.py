@@ -19,7 +19,7 @@ from fedids.privacy.layout import Abstain
 from fedids.training.checkpoint import Checkpoint
 from fedids.training.plan import Setup
 from fedids.training.recipe import Recipe
-from fedids.training.state import Calibration, Confusions, Normal, rule_of
+from fedids.training.state import Calibration, Confusions, DoubtCalibration, Normal, rule_of
 from fedids.training.steps.behaviours import BehavioursStep, Common
 from fedids.training.steps.noisy_novelty import Resolution
 
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 def result_of(setup: Setup, state: State) -> State:
     """All that the model and the metrics are made from."""
     return setup.classifier(state).sent(state) | state.only(
-        FleetProfile, Curves, Normal, Calibration, Confusions, Common, Resolution
+        FleetProfile, Curves, Normal, Calibration, DoubtCalibration, Confusions, Common, Resolution
     )
 
 
