@@ -75,7 +75,7 @@ class Detector:
     def scan(self, *paths: File, reasons: bool = True) -> Iterator[pl.DataFrame]:
         """The verdicts on files or folders, a batch at a time and in flat memory. Flows keep their own columns.
 
-        Where most rows are flagged, leaving out the `reasons` saves about a quarter of the time.
+        Where most rows are flagged, leaving out the `reasons` saves up to a quarter of the time.
         """
         batches = read(map(Path, paths), self.schema, self.model.rule)
         return overlapped(lambda batch: score(self.model, batch, reasons=reasons).drop(EVIDENCE_COLUMNS), batches)
