@@ -33,6 +33,8 @@ class InputOptions:
 
 @dataclass(kw_only=True)
 class RunOptions(InputOptions):
+    """The options of a run, which the command line and the Python API share."""
+
     settings: Mapping[str, Any] | None = _option("KEY=VALUE", "Change a setting of the recipe.")
     overwrite: bool = _option(None, "Replace what is there.", False)
     sites: int | None = _option(

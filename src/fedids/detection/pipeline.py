@@ -40,7 +40,10 @@ _SAMPLE_ROWS, _MOST_DISTINCT = 1000, 900
 
 @dataclass(frozen=True)
 class Batch:
-    """`rows` are conformed to a schema. `flows` are the same rows with all their columns, or nothing for a table."""
+    """Rows that are ready for the model.
+
+    `rows` are conformed to a schema. `flows` are the same rows with all their columns, or nothing for a table.
+    """
 
     rows: pl.DataFrame
     flows: pl.DataFrame

@@ -41,7 +41,10 @@ _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
 
 @dataclass(frozen=True)
 class Header:
-    """`above` holds the rows before the data (titles, the header itself, units); they take up `lines` lines."""
+    """The separator and the column names of a text table.
+
+    `above` holds the rows before the data (titles, the header itself, units); they take up `lines` lines.
+    """
 
     separator: str
     names: tuple[str, ...]

@@ -26,6 +26,8 @@ _LARGEST_LEAF = 2.5
 
 @dataclass
 class NoisyTreeFamily(TreeFamily):
+    """Boosted trees under differential privacy."""
+
     def doubt(self) -> None:
         """Noisy trees' margins say little below their boundary."""
 
