@@ -21,10 +21,11 @@ import psutil
 from fedids.tables.schema import Column, Schema
 from fedids.training.checkpoint import Checkpoint
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("benchmarks", "tests")]
 from deploy.cluster import Cluster
 from deploy.job.deployment import SERVER, Deployment
 from isolation import command_for
+from measure import peak_mb, show
 
 FEATURES, ROWS, WARM_STEPS, STEPS = 120, 2000, 3, 30
 OPTIONS = "--rounds=1000", "--set=training.steps=1", "--set=training.batch=256"
@@ -52,11 +53,6 @@ def cpu_s(processes):
     return sum(sum(process.cpu_times()[:2]) for process in processes)
 
 
-def peak_megabytes(processes):
-    statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in processes)
-    return sum(int(status.split("VmHWM:")[1].split()[0]) for status in statuses) * 1024 / 1e6
-
-
 def time_steps(await_step, checkpoint, server, sites):
     """A row's figures, from a run that has taken its warm steps. `server` and each of `sites` are processes."""
     marks = []
@@ -67,7 +63,7 @@ def time_steps(await_step, checkpoint, server, sites):
     wall_s, server_s, site_s = np.divide(spent, steps)
     records = checkpoint().history.records[WARM_STEPS:]
     assert all(len(record.contributors) == len(sites) for record in records)
-    sent, memory = records[0].bytes_to_sites / len(sites), statistics.median(map(peak_megabytes, sites))
+    sent, memory = records[0].bytes_to_sites / len(sites), statistics.median(sum(map(peak_mb, site)) for site in sites)
     return [len(sites), f"{wall_s:.2f}", *(f"{x:.0f}" for x in (server_s * 1000, site_s * 1000, sent / 1000, memory))]
 
 
@@ -106,8 +102,6 @@ def measure(result, *counts):
 
 
 if __name__ == "__main__":
-    from measure import show
-
     with tempfile.NamedTemporaryFile() as result:
         subprocess.run(command_for(measure, result.name, *sys.argv[1:] or (3, 10)), stdout=sys.stderr, check=True)
         show(HEADER, json.load(result))

@@ -11,7 +11,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from samples import traffic_table
+
 from fedids.deploy import authority
+from fedids.tables.infer import infer_schema
 from fedids.training.checkpoint import Checkpoint
 
 LOOPBACK = "127.0.0.1"
@@ -25,6 +28,14 @@ def eventually(check, what, pause_s=0.02):
         assert time.monotonic() < ends, f"gave up waiting for {what}"
         time.sleep(pause_s)
     return found
+
+
+def write_tables(folder, sites):
+    """A small table for each site, and their schema.json."""
+    for seed, name in enumerate(sites):
+        traffic_table(300, seed).write_csv(folder / f"{name}.csv")
+    schema, _ = infer_schema(traffic_table(), "label", [], "the sample")
+    (folder / "schema.json").write_text(schema.model_dump_json())
 
 
 def reserve_port():

@@ -4,11 +4,9 @@ from functools import partial
 
 import pytest
 from deploy.bench import SITES, Bench
-from deploy.cluster import Cluster
-from samples import traffic_table
+from deploy.cluster import Cluster, write_tables
 
 from fedids.deploy import authority
-from fedids.tables.infer import infer_schema
 
 
 @pytest.fixture
@@ -17,10 +15,7 @@ def make_cluster(tmp_path):
     with ExitStack() as stack:
 
         def make(sites="abc", **options):
-            for seed, name in enumerate(sites):
-                traffic_table(300, seed).write_csv(tmp_path / f"{name}.csv")
-            schema, _ = infer_schema(traffic_table(), "label", [], "the sample")
-            (tmp_path / "schema.json").write_text(schema.model_dump_json())
+            write_tables(tmp_path, sites)
             return stack.enter_context(Cluster(tmp_path, sites, **options))
 
         yield make
@@ -32,8 +27,7 @@ def blank(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(authority, "issue_keys", partial(authority.issue_keys, paillier_bits=512))
         authority.create(folder / "kits", "127.0.0.1", 8002, list(SITES), 30)
-    for seed, name in enumerate(SITES):
-        traffic_table(300, seed).write_csv(folder / f"{name}.csv")
+    write_tables(folder, SITES)
     return folder
 
 

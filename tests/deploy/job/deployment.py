@@ -101,6 +101,12 @@ class Deployment:
     def submit(self, name):
         return self.admin.submit_job(str(self.folder / name))
 
+    def submit_by_command(self, name):
+        kit = self.workspace(ADMIN)
+        return json.loads(
+            self._nvflare("job", "submit", "-j", name, "--startup-kit", kit, "--format=json", "--connect-timeout=60")
+        )["data"]["job_id"]
+
     def end_of(self, job):
         """FLARE's last status of a job."""
         return self.admin.wait_for_job(job, timeout=2 * PATIENCE_S, poll_interval=0.5)["status"]
@@ -145,6 +151,11 @@ class Deployment:
             return new_secure_session(ADMIN, str(self.workspace(ADMIN)), timeout=30, command_timeout=60)
         return None
 
+    def _nvflare(self, *arguments):
+        done = subprocess.run(["nvflare", *arguments], cwd=self.folder, env=self._environment, capture_output=True)
+        assert done.returncode == 0, (done.stdout + done.stderr).decode()
+        return done.stdout
+
     def _provision(self):
         participants = [
             {"name": SERVER, "type": "server", "fed_learn_port": 8002},
@@ -158,8 +169,7 @@ class Deployment:
             "builders": [{"path": f"nvflare.lighter.impl.{builder}"} for builder in _BUILDERS],
         }
         (self.folder / "project.yml").write_text(json.dumps(project))
-        command = ["nvflare", "provision", "-p", "project.yml", "-w", "flare"]
-        subprocess.run(command, cwd=self.folder, env=self._environment, check=True, stdout=subprocess.DEVNULL)
+        self._nvflare("provision", "-p", "project.yml", "-w", "flare")
         policy = {"format_version": "1.0", "permissions": {"project_admin": _RIGHTS}}
         for name in (SERVER, *self.sites):
             (self.workspace(name) / "local/authorization.json").write_text(json.dumps(policy))

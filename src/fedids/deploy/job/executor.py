@@ -86,8 +86,11 @@ class SiteExecutor(Executor):  # type: ignore[misc]
         """The site's log can quote its rows. FLARE streams a job's errors to the server, and shows admins the rest."""
         own, handler = logging.getLogger("fedids"), RotatingFileHandler(path, "a", _LOG_BYTES, 1, "utf-8")
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-        own.handlers, own.propagate = [handler], False
+        own.addHandler(handler)
         own.setLevel(logging.INFO)
+        own.propagate = False
+        self._held.callback(handler.close)
+        self._held.callback(own.removeHandler, handler)
 
     def _send_heartbeats(self, engine: ClientEngineSpec, period_s: float) -> None:
         while not self._ended.wait(period_s):
