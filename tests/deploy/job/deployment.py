@@ -71,6 +71,13 @@ class Deployment:
     def workspace(self, name):
         return self.folder / "flare/drill/prod_00" / name
 
+    def give_clients_up_after(self, seconds):
+        """In place of FLARE's ten minutes."""
+        path = self.workspace(SERVER) / "local/resources.json"
+        resources = json.loads(path.read_text())
+        resources["servers"][0]["heart_beat_timeout"] = seconds
+        path.write_text(json.dumps(resources))
+
     def set_up(self, name, *options):
         fleet(
             "site", self.kits / name, "--data", self.folder / f"{name}.csv", "--flare", self.workspace(name), *options

@@ -74,8 +74,8 @@ def the_default_recipe_gives_the_same_model_as_one_machine(folder):
         # The same job with code in it shows that custom code is indeed turned off.
         (shutil.copytree(flare.folder / "job", flare.folder / "code") / "app_server/custom").mkdir()
         (flare.folder / "code/app_server/custom/nothing.py").touch()
-        with pytest.raises(Exception, match="BYOC not permitted"):
-            flare.submit("code")
+        assert flare.end_of(refused := flare.submit("code")) == "FINISHED:FAILED_TO_RUN"
+        assert "BYOC not permitted" in str(flare.admin.get_job_meta(refused))
 
 
 def an_aborted_job_is_resumed_and_gives_the_same_model(folder):
@@ -89,7 +89,7 @@ def an_aborted_job_is_resumed_and_gives_the_same_model(folder):
         assert (flare.end_of(first), flare.end_of(second)) == ("FINISHED:ABORTED", COMPLETED)
 
         before, after = (flare.result(job) for job in (first, second))
-        done = (before / "log.txt").read_text().count("is done, with 5 sites")
+        done = (before / "log.txt").read_text().count(") is done.")
         assert 2 <= done < len(records(after))
         assert f": {done} of {len(records(after))} steps are done" in (after / "log.txt").read_text()
         assert not (before / "run").exists()
@@ -98,12 +98,11 @@ def an_aborted_job_is_resumed_and_gives_the_same_model(folder):
 
 def a_killed_site_costs_its_share_and_no_more(folder):
     with deployment(folder, silence_s=20) as flare:
+        flare.give_clients_up_after(45)
         job = start(flare, SHORT)
         hold_a_step(flare)
         flare.kill("e")
         done = flare.checkpoint("job").step
-        flare.await_log(SERVER, "e is left out")
-        flare.admin.remove_client("e")  # or FLARE would keep the finished job open for ten minutes
         assert flare.end_of(job) == COMPLETED
 
         result = flare.result(job)

@@ -4,7 +4,8 @@ import hashlib
 import logging
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,8 @@ RESULT_FOLDER = "run"
 _SIGNATURES = ".__nvfl_*"
 """FLARE puts these into every folder of a job."""
 _START_S = 120.0
+_ABSENCE_S = 660.0
+"""A little longer than FLARE takes, by default, to give a client up."""
 _PATIENCE = 10
 """A step that cannot be taken is tried for so many times the silence allowed."""
 
@@ -98,13 +101,14 @@ class RunController(Controller):  # type: ignore[misc]
             checkpoint, record = latest, latest.history.records[-1]
             taking_part, left_out = record.attendance()
             self._status |= {"step": f"{latest.step} of {steps}", "sites": list(taking_part), "left_out": left_out}
-            log.info("Step %d of %d (%s) is done, with %d sites.", latest.step, steps, record.step, len(taking_part))
+            log.info("Step %d of %d (%s) is done.", latest.step, steps, record.step)
 
         takers = loop.finish(checkpoint, kit.roster.sites)
         test = next((file for file in (config / TEST_FOLDER).glob("*") if not file.match(_SIGNATURES)), None)
         result = RunFolder(Path(fl_ctx.get_workspace().get_result_root(fl_ctx.get_job_id()), RESULT_FOLDER))
         self._track(fl_ctx, tracking.scores(write_result(result, checkpoint, takers, kit, test), steps))
         log.info("Run %.8s is finished. Its folder is `%s` in the job's result.", run, RESULT_FOLDER)
+        _await_absent(fleet, partial(loop.finish, checkpoint))
 
     def _track(self, fl_ctx: FLContext, points: Iterable[tracking.Point]) -> None:
         for name, value, step in points:
@@ -150,9 +154,21 @@ def _checkpoint_of(order: Order, kit: Kit, path: Path) -> Checkpoint:
     return stored
 
 
+def _await_absent(fleet: TaskFleet, deliver: Callable[[Collection[str]], object]) -> None:
+    """Give the model to sites that return, until FLARE has given the others up.
+
+    FLARE keeps a job open for that long in any case, and calls it abnormal if the controller has left by then.
+    """
+    ends = time.monotonic() + _ABSENCE_S
+    while (away := fleet.away(_ABSENCE_S)) and (left_s := ends - time.monotonic()) > 0:
+        log.info("Waiting for %s to take the model. Aborting now loses nothing else.", listed(sorted(away)))
+        fleet.wait(left_s, lambda: fleet.away(_ABSENCE_S) != away)
+        deliver(away)
+
+
 def _start_sites(fleet: TaskFleet, kit: Kit, clients: set[str], minimum: int) -> None:
     """Name the sites that cannot take part, and fail at once if too few are left."""
-    answers = fleet.start(clients & set(kit.roster.sites), _START_S)
+    answers = fleet.start(sorted(clients & set(kit.roster.sites)), _START_S)
     absent = {name: "not in the job" for name in kit.roster.sites if name not in clients}
     absent |= {name: "settings missing or wrong" for name, answer in answers.items() if answer != READY}
     if strangers := clients - set(kit.roster.sites):

@@ -18,6 +18,8 @@ from fedids.training.folder import RunFolder
 from fedids.training.recipe import resolve_recipe
 
 _ORDER = Path("app_server/config") / ORDER_FILE
+_GRACE_S = 10
+"""How long FLARE goes on expecting a client that it has found dead."""
 _PAUSE_S = 0.001
 """FLARE's own pause of two seconds between tasks would make a step take ten. The executor sets the pace instead."""
 
@@ -56,7 +58,7 @@ def _export(kit: Kit, order: Order, test: Path | None, drafts: Path) -> Path:
     job.set_app_packages(["fedids"])
     job.to_server(RunController())
     job.to_server(TBAnalyticsReceiver(), id="tensorboard")
-    job.to_server({"server": {"task_request_interval": _PAUSE_S}})
+    job.to_server({"server": {"task_request_interval": _PAUSE_S}, "dead_client_grace_period": _GRACE_S})
     (drafts / ORDER_FILE).write_text(order.model_dump_json(), encoding="utf-8")
     job.add_file_to_server(str(drafts / ORDER_FILE), app_folder_type="config")
     if test:

@@ -64,8 +64,13 @@ class TaskFleet:
 
     def sites(self) -> list[str]:
         with self._changed:
-            ready = (name for name, answer in self._started.items() if answer == READY)
-            return [name for name in ready if self._is_alive(name) and name not in self._working]
+            return [name for name in self._heard_within(self._silence_s) if name not in self._working]
+
+    def away(self, for_at_most_s: float) -> set[str]:
+        """The sites that are silent or still at work, and that FLARE has not yet given up."""
+        with self._changed:
+            away = set(self._heard_within(for_at_most_s)) - set(self.sites())
+        return {name for name in away if not self._controller.get_client_disconnect_time(name)}
 
     def call(self, requests: Mapping[str, bytes], timeout_s: float) -> dict[str, bytes | Failure]:
         answers: dict[str, bytes] = {}
@@ -76,7 +81,7 @@ class TaskFleet:
                 self._controller.fire_fed_event(TASK_WAITING, Shareable(), fl_ctx, list(asked))
 
         def working() -> set[str]:
-            return set(filter(self._is_alive, asked & self._working))
+            return asked.intersection(self._working, self._heard_within(self._silence_s))
 
         self.wait(timeout_s, lambda: not working())
         with self._changed:
@@ -91,8 +96,9 @@ class TaskFleet:
         if self._abort.triggered:
             raise AbortedError
 
-    def _is_alive(self, site: str) -> bool:
-        return time.monotonic() - self._last_seen[site] < self._silence_s
+    def _heard_within(self, seconds: float) -> list[str]:
+        since = time.monotonic() - seconds
+        return [name for name, answer in self._started.items() if answer == READY and self._last_seen[name] > since]
 
     def _send(self, kind: str, requests: Mapping[str, bytes], answers: dict[str, bytes]) -> None:
         with self._changed:

@@ -17,6 +17,7 @@ from fedids.deploy.kit import SERVER, SITE, Kit
 from fedids.deploy.settings import KitOptions, SiteOptions
 from fedids.errors import FedidsError, validating
 from fedids.files import lock_folder, read_toml, write_atomically
+from fedids.privacy.ledger import LEDGER_FILE, Ledger
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +51,7 @@ def set_up(workspace: Path, options: KitOptions) -> Kit:
     kit = _kit_of(workspace, options)
     if isinstance(options, SiteOptions):
         check_files(options.settings())
+        Ledger(kit.path / LEDGER_FILE, options.epsilon).spent()  # refuses a bad bound, or a damaged ledger
     _allow(workspace / RESOURCES_FILE, CLASSES[role])
     given = options.model_dump(mode="json", by_alias=True, exclude_defaults=True)
     write_atomically(workspace / SETTINGS_FILE, tomli_w.dumps({"format": _FORMAT, **given}).encode())
