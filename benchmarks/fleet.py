@@ -2,7 +2,7 @@
 
 The network is the default one, on 120 features, and sums are masked. Each site trains on a single batch a round, so
 nearly all of a step is what the deployment adds: five round trips, the masks, the journals and the checkpoint.
-All runs in a network namespace that has only loopback. A party of FLARE is its client or server with the job's process.
+Everything runs in a network namespace that has only loopback. FLARE's figures cover both of a party's processes.
 """
 
 import json

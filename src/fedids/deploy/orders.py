@@ -4,7 +4,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, field_validator
 
 from fedids.deploy.rows import unpack_rows
 from fedids.errors import validating
@@ -25,6 +25,13 @@ class Order(_Message):
     plan: Plan
     minimum: int = Field(ge=1)
     rows: bytes | None = None
+
+    @field_validator("plan")
+    @classmethod
+    def _check_run(cls, plan: Plan) -> Plan:
+        """The run's id becomes a folder's name at the server."""
+        TypeAdapter(RunId).validate_python(plan.run)
+        return plan
 
     @classmethod
     def load(cls, path: Path) -> Self:

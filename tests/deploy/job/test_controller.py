@@ -88,9 +88,17 @@ def test_an_edited_job_cannot_go_on_from_its_runs_checkpoint(runtime):
     assert "other settings" in runtime.run().failure
 
 
+def test_a_job_cannot_name_a_folder_at_the_server(runtime):
+    runtime.write_job()
+    order = json.loads((path := runtime.folder / "job/app_server/config/order.json").read_text())
+    path.write_text(json.dumps(order | {"plan": order["plan"] | {"run": "../../a"}}))
+    assert "order.json is damaged" in runtime.run().failure
+    assert not list(runtime.folder.rglob("checkpoint.safetensors"))
+
+
 def test_a_job_can_give_a_site_no_settings():
     with pytest.raises(TypeError):
-        SiteExecutor(data="/etc/passwd", allow=["none"])
+        SiteExecutor(data="other.csv", allow=["none"])
 
 
 def test_sites_refuse_less_privacy_than_they_allow(runtime):

@@ -39,6 +39,7 @@ RESULT_FOLDER = "run"
 _SIGNATURES = ".__nvfl_*"
 """FLARE puts these into every folder of a job."""
 _START_S = 120.0
+"""How long the first step waits for sites that are starting."""
 _ABSENCE_S = 660.0
 """A little longer than FLARE takes, by default, to give a client up."""
 _PATIENCE = 10
@@ -46,7 +47,10 @@ _PATIENCE = 10
 
 
 class RunController(Controller):  # type: ignore[misc]
-    """The checkpoint is in the server's kit, under the run's id, so a job that is submitted again goes on from it."""
+    """Takes the steps of the job's order, and writes the run's folder.
+
+    The checkpoint is in the server's kit, under the run's id, so a job that is submitted again goes on from it.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -112,13 +116,12 @@ class RunController(Controller):  # type: ignore[misc]
 
     def _track(self, fl_ctx: FLContext, points: Iterable[tracking.Point]) -> None:
         for name, value, step in points:
-            send_analytic_dxo(
-                self, create_analytic_dxo(name, value, AnalyticsDataType.SCALAR, global_step=step), fl_ctx
-            )
+            scalar = create_analytic_dxo(name, value, AnalyticsDataType.SCALAR, global_step=step)
+            send_analytic_dxo(self, scalar, fl_ctx)
 
 
 class _Patience:
-    """FLARE adds no site to a running job, so a run cannot wait for ever as it does on fedids' own server."""
+    """The waiting for one step. FLARE adds no site to a running job, so it cannot go on for ever."""
 
     def __init__(self, fleet: TaskFleet, limit_s: float, status: dict[str, Any]) -> None:
         self._fleet, self._limit_s, self._status = fleet, limit_s, status

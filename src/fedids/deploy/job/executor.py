@@ -31,8 +31,9 @@ _HEARTBEATS = 6
 
 
 class SiteExecutor(Executor):  # type: ignore[misc]
-    """It takes no arguments, so a job can name no path and change no policy: all comes from the site's own settings.
+    """Hands each task to the site's agent.
 
+    It takes no arguments, so a job can name no path and change no policy: all comes from the site's own settings.
     It raises nothing either. FLARE would send the text to the server, and fail the whole job for one site's fault.
     """
 

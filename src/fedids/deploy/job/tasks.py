@@ -38,7 +38,7 @@ def unpack(shareable: Shareable) -> bytes:
 
 
 class TaskFleet:
-    """A site is there from its READY on, for as long as its heartbeats are less than `silence_s` apart.
+    """The sites of a job. Each is there from its READY on, while its heartbeats are less than `silence_s` apart.
 
     A task stays with FLARE until it is answered, so a site that is late is not asked again before it has caught up.
     Whatever waits raises AbortedError once the job is aborted, so that no step is completed without its sites.
