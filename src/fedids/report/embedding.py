@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from fedids.features.rows import Rows, StoredRows
 from fedids.threads import one_thread
@@ -15,10 +16,6 @@ _CANDIDATES = 20_000
 """Of each group, among which distinct rows are looked for."""
 _FEWEST_ROWS = 20
 _COLOURS = 12
-_PERPLEXITY, _MOMENTUM = 15, 0.8
-_EXAGGERATIONS = [4] * 100 + [1] * 200
-"""One for each iteration. So few need little exaggeration, or clusters stay dots."""
-_LARGEST_EXPONENT = 40
 
 Matrix = NDArray[Any]
 Embedding = dict[str, list[tuple[float, float, bool]]]
@@ -42,44 +39,15 @@ def embedding_of(
     if chosen.height < _FEWEST_ROWS:
         return None
     places = tsne(embed(rows.take(chosen["index"].to_numpy())))
-    x, y = np.round(100 * (places - places.min(axis=0)) / np.ptp(places, axis=0).clip(1e-9), 1).T
+    x, y = np.round(100 * (places - places.min(axis=0)) / np.ptp(places, axis=0), 1).T
     return dict(chosen.select("group", x=x, y=y, wrong="wrong").rows_by_key("group"))
 
 
 def tsne(points: Matrix) -> Matrix:
-    """Places [rows, 2] that keep neighbours together (van der Maaten and Hinton, 2008), the same for the same points.
+    """Places [rows, 2] that keep neighbours together. The same points always give the same places."""
+    from sklearn.manifold import TSNE  # slow to import, and a deployment draws no t-SNE
 
-    It is written out because scikit-learn takes several times longer to import than so few points take to place.
-    """
-    places = np.random.default_rng(0).normal(0, 1e-4, (len(points), 2)).astype(np.float32)
-    velocity = np.zeros_like(places)
-    with one_thread:
-        affinities = _affinities(points)
-        for exaggeration in _EXAGGERATIONS:
-            closeness = 1 / (1 + _squared_distances(places))
-            forces = (exaggeration * affinities - closeness / closeness.sum()) * closeness
-            gradient = forces.sum(axis=1, keepdims=True) * places - forces @ places
-            velocity = _MOMENTUM * velocity - len(points) / exaggeration * gradient
-            places += velocity
-    return places.astype(np.float64)
-
-
-def _affinities(points: Matrix) -> Matrix:
-    """Symmetric chances [rows, rows] that two points are neighbours, each having about `_PERPLEXITY` of them."""
-    distances = _squared_distances(points.astype(np.float64))
-    distances -= distances.min(axis=1, keepdims=True)
-    log_precisions = np.zeros((len(points), 1))
-    for step in 32 / 2.0 ** np.arange(16):  # a binary search
-        chances = np.exp(-np.minimum(distances * 2**log_precisions, _LARGEST_EXPONENT))
-        chances /= chances.sum(axis=1, keepdims=True)
-        entropies = -(chances * np.log(chances)).sum(axis=1, keepdims=True)
-        log_precisions += step * np.sign(entropies - np.log(_PERPLEXITY))
-    return np.asarray((chances + chances.T) / (2 * len(points)), np.float32)
-
-
-def _squared_distances(points: Matrix) -> Matrix:
-    """[rows, rows]. A point is infinitely far from itself, so that it is not its own neighbour."""
-    squares = np.square(points).sum(axis=1)
-    distances: Matrix = points @ (-2 * points.T) + squares + squares[:, None]
-    np.fill_diagonal(distances, np.inf)
-    return distances
+    # Few iterations need little exaggeration, or clusters stay dots. A PCA start fails where all points are equal.
+    model = TSNE(perplexity=15, early_exaggeration=4, max_iter=300, angle=0.8, init="random", random_state=0)
+    with one_thread, threadpool_limits(1):
+        return np.asarray(model.fit_transform(points), np.float64)
