@@ -15,7 +15,7 @@ from fedids.features.rows import Rows
 from fedids.simulation.partition import load_partition
 from fedids.training.recipe import resolve_recipe
 
-SEEDS, WITHHELD_SEEDS = range(5), range(3)
+SEEDS = range(5)
 RECIPES, LIGHTGBM, SKEWED = ("default", "trees"), "LightGBM", "dirichlet:0.1"
 RT, UNSW, NSL = "RT-IoT2022", "UNSW-NB15", "NSL-KDD"
 BUDGETS = {RT: (0.01, 0.001), UNSW: (0.01,), NSL: (0.01, 0.03)}
@@ -119,7 +119,7 @@ def withheld_row():
     """The mean over the attack classes of each one's recall when training never saw it. No test row is benign."""
     frame, benign = training_rows("rt-iot2022")
     attacks, cells = frame.filter(~benign)["Attack_type"].unique().sort(), [f"{RT}, withheld class caught", 1]
-    found = over_seeds(withheld_run, [(attack, recipe) for attack in attacks for recipe in RECIPES], WITHHELD_SEEDS)
+    found = over_seeds(withheld_run, [(attack, recipe) for attack in attacks for recipe in RECIPES], SEEDS)
     for recipe, target in zip(RECIPES, WITHHELD_TARGETS, strict=True):
         cells += [*beside(np.mean([values(found[attack, recipe], *CAUGHT) for attack in attacks], axis=0), target), ""]
     return [*cells, "", ""]

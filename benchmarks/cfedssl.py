@@ -11,7 +11,6 @@ OURS, LABELS_ALONE = "CFedSSL-NID", "Labels alone"
 METHODS = {
     LABELS_ALONE: ("supervised", 76.67, 73.12, 79.22),  # the sites have no labels, so they abstain
     OURS: ("contrastive", 80.82, 79.20, 85.33),
-    "FixMatch": ("fixmatch", 79.56, 77.32, 83.10),
 }
 FIGURES = ("accuracy",), ("weighted_f1",), ("binary", "accuracy")
 
