@@ -64,7 +64,7 @@ def load(workspace: Path, kind: type[Options]) -> tuple[Options, Kit]:
         raise FedidsError(f"This {_role(kind)} is not set up for fedids: it has no {path}. {advice}")
     given = read_toml(path)
     if given.pop("format", _FORMAT) != _FORMAT:
-        raise FedidsError(f"{path} comes from a newer fedids. Upgrade.")
+        raise FedidsError(f"{path} is not of format {_FORMAT}. If it comes from a newer fedids, upgrade.")
     with validating(f"{path} is not valid", advice):
         options = kind.model_validate(given).resolved(path.parent)
     return options, _kit_of(workspace, options)
