@@ -18,6 +18,7 @@ CLASSES = {
         "DDoS-ICMP_Flood/DDoS-ICMP_Flood12.pcap.csv": "DDoS-ICMP_Flood",
     },
     "a folder each": {"normal/monday.csv": "normal", "okiru/monday.csv": "okiru", "okiru/part-0002.csv": "okiru"},
+    "one of two names an attack": {"baseline.csv": "baseline", "syn_flood.csv": "syn_flood"},
     "no benign name": {"idle.csv": "idle", "scan_train.csv": "scan", "flood (2).csv": "flood"},
     "below a misleading folder, with no benign name": {
         "normal/idle.csv": "idle",
@@ -44,6 +45,7 @@ def test_classes_come_from_names(layout):
         "normal_monday.csv normal_tuesday.csv",
         "normal/cam.csv normal/bell.csv",
         "barcode_scanner.csv floodlight.csv clean_room.csv injection_moulding.csv",
+        "assembly.csv injection_moulding.csv",
         "flood.csv",
     ],
 )

@@ -16,6 +16,7 @@ import fedids
 from fedids import FedidsError
 from fedids.cli.summary import print_scores
 from fedids.data.sources import Sources
+from fedids.simulation.fleet import LocalFleet
 from fedids.simulation.partition import load_partition
 
 TABLE = traffic_table(900).drop("src_ip")
@@ -78,6 +79,45 @@ def test_flags_score_a_model_with_named_classes(run, name, flags, benign):
 def test_codes_that_the_model_does_not_know_are_asked_about(run):
     with pytest.raises(FedidsError, match="Which of '0', '1', '2' is normal"):
         run.detector.evaluate(TABLE.with_columns(pl.col("label").rank("dense") - 1))
+
+
+@pytest.mark.parametrize("classes", ["all", "binary"])
+@pytest.mark.parametrize(("column", "attack", "normal"), [("Flag", "T", "R"), ("label", "Attack", "Natural")])
+def test_an_unknown_word_for_benign_is_not_scored_as_an_attack(tmp_path, classes, column, attack, normal):
+    detector = quick_train(TABLE, tmp_path, settings={"data.classes": classes}).detector
+    table = TABLE.with_columns(pl.when(IS_ATTACK).then(pl.lit(attack)).otherwise(pl.lit(normal)).alias(column))
+    with pytest.raises(FedidsError, match=f"Which of .*'{normal}'"):
+        detector.evaluate(table, column)
+    assert detector.evaluate(table, column, normal)["binary"] == detector.evaluate(TABLE)["binary"]
+    new_attacks = TABLE.filter(IS_ATTACK).with_columns(pl.col("label").replace({"flood": "okiru", "scan": "torii"}))
+    assert detector.evaluate(new_attacks)["binary"]["recall"] > 0.95
+
+
+def test_test_rows_with_their_own_code_for_benign_are_asked_about():
+    normal = TABLE.filter(~IS_ATTACK).with_columns(label=0)
+    test = TABLE.with_columns(label=1000 * IS_ATTACK.cast(int) - 999)
+    for training in (normal, normal.drop("label")):
+        with pytest.raises(FedidsError, match="which of '-999', '1' is normal"):
+            partition(training, test=test)
+        scored = partition(training, test=test, benign="-999").test.collect()
+        assert (scored["label"] == "attack").sum() == TABLE.filter(IS_ATTACK).height
+    with pytest.raises(FedidsError, match="no class '-99' for --benign"):
+        partition(normal, test=test, benign="-99")
+
+
+def test_a_split_by_time_joins_the_date_and_the_time_of_day():
+    second = pl.row_index() * 7 % 900
+    clock = pl.time(9, second // 60, second % 60).cast(pl.String)
+    table = TABLE.with_columns(Date=pl.lit("2024-02-01"), Time=clock, second=second)
+    found = partition(table.drop("second"), {"data.test_split": "time"})
+    assert sorted(found.test.collect()["jitter"]) == pytest.approx(
+        sorted(table.filter(pl.col("second") >= 720)["jitter"])
+    )
+
+
+def test_the_column_that_names_the_test_sites_is_no_feature():
+    table = TABLE.with_columns(line=pl.Series(["east", "west", "north"] * 300))
+    assert features(partition(table, {"data.split": "by:line", "data.test_split": "site"}).schema) == FEATURES
 
 
 @pytest.mark.parametrize("placeholder", ["No Label", "NeedManualLabel", "unlabelled", "TBD", "Unknown"])
@@ -253,18 +293,38 @@ def test_the_audit_names_a_column_that_gives_one_class_away(tmp_path):
     assert audit["telling_columns"]["mark"] < 0.9
 
 
-def test_a_full_disk_names_the_file_and_the_way_on(run, tmp_path, monkeypatch):
-    def full(_):
-        raise OSError(errno.ENOSPC, "No space left on device")
+def no_space(*_):
+    raise OSError(errno.ENOSPC, "No space left on device")
 
+
+def test_a_full_disk_names_the_file_and_the_way_on(run, tmp_path, monkeypatch):
     def fill_up(step, done, total):
         if done == 2:
-            monkeypatch.setattr("os.fsync", full)
+            monkeypatch.setattr("os.fsync", no_space)
 
     with pytest.raises(FedidsError, match=r"checkpoint.safetensors: No space left.*--resume"):
         quick_train(TABLE, tmp_path, progress=fill_up)
     monkeypatch.undo()
     assert model_bytes(quick_train(TABLE, tmp_path, resume=True)) == model_bytes(run)
+
+
+def test_a_journal_that_meets_a_full_disk_stops_the_run_with_the_way_on(run, tmp_path, monkeypatch):
+    def fill_up(step, done, total):
+        if done == 2:
+            monkeypatch.setattr("fedids.privacy.journal.Journal.record", no_space)
+
+    with pytest.raises(FedidsError, match=r"No space left.*--resume"):
+        quick_train(TABLE, tmp_path, progress=fill_up)
+    monkeypatch.undo()
+    assert model_bytes(quick_train(TABLE, tmp_path, resume=True)) == model_bytes(run)
+
+
+def test_a_full_disk_in_a_worker_reaches_the_run():
+    def handle(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with LocalFleet({"here": bytes, "there": handle}, workers=2) as fleet, pytest.raises(OSError, match="No space"):
+        fleet.call({"here": b"", "there": b""}, 60)
 
 
 def test_the_api_prints_nothing_and_advises_the_smallest_extra(tmp_path):

@@ -41,6 +41,9 @@ PIECES = {
     "one that is named": {"is_ddos": of(2)},
     "answers": {"east": np.where(of(1), "yes", "no"), "west": np.where(of(2, 3), "yes", "no")},
     "blank or 1": {name: pl.Series(of(kind)).replace(0, None) for name, kind in (("a", 1), ("b", 2), ("c", 3))},
+    "other answers": {"ost": np.where(of(1), "ja", "nein"), "west": np.where(of(2, 3), "ja", "nein")},
+    "ticks": {name: pl.Series(np.where(of(kind), "x", "")).replace("", None) for kind, name in enumerate("abc", 1)},
+    "two letters": {"zz": np.where(IS_ATTACK, "T", "R")},
     "1 and -1": {"left": 1 - 2 * of(1), "right": 1 - 2 * of(2, 3)},
     "finer codes": {"episode": KIND * 2 - IS_ATTACK * chance(0.5)},
 }
@@ -70,6 +73,8 @@ HONEST = {
     "a counter of bytes": {"rx_bytes": RANDOM.integers(0, 9000, ROWS).cumsum()},
     "sorted durations": {"duration": np.sort(RANDOM.exponential(size=ROWS))},
     "a tank that fills and drains": {"LIT101": 500 + 300 * np.sin(np.arange(ROWS) / 60) + NOISE / 100},
+    "a tank, in whole millimetres": {"LIT101": 800 - np.abs(np.arange(ROWS) % 600 - 300)},
+    "a protocol that only attacks use": {"x": np.where(IS_ATTACK, "icmp", "tcp")},
     "scanned ports": {"dst_port": RANDOM.integers(1, 65536, ROWS)},
     "sizes": {"x": RANDOM.lognormal(7, 1.5, ROWS).astype(int)},
     "a link's speed": {"x": chance(0.5) * 10**9},
@@ -87,6 +92,7 @@ NUMBERING = {
     "joined recordings": ("offset", np.concatenate([CLOCK[:400], CLOCK[400:] - CLOCK[399]]), ORDER),
     "shuffled, but named": ("frame.time_relative", RANDOM.permutation(CLOCK), ORDER),
     "streams that take turns": ("conv", (np.arange(ROWS) // 9 - RANDOM.integers(0, 4, ROWS)).clip(0), ORDER),
+    "shuffled numbers of filtered packets": ("x", RANDOM.choice(9 * ROWS, ROWS, replace=False), ORDER),
     "16 random bits": ("x", RANDOM.integers(0, 2**16, ROWS), SERIAL),
     "32 random bits, or none": ("stcpb", RANDOM.integers(0, 2**32, ROWS) * chance(0.5), SERIAL),
     "relative sequence numbers": ("tcp.seq", RANDOM.lognormal(9, 2, ROWS).astype(int), SERIAL),
@@ -99,6 +105,16 @@ NUMBERING = {
 def test_times_and_serial_numbers(shape):
     name, cells, reason = NUMBERING[shape]
     assert left_out({name: cells}) == {name: reason}
+
+
+def test_a_shuffled_relative_time_shows_by_the_clock_beside_it():
+    shuffled = RANDOM.permutation(CLOCK)
+    assert left_out({"x": 1.7e9 + 60 * shuffled, "z": shuffled}) == {"x": TIME, "z": ORDER}
+
+
+def test_pieces_are_found_beside_a_real_flag_where_all_columns_are_only_numbered():
+    frame = pl.DataFrame({"c1": NOISE, "c2": chance(0.5), "c3": of(1), "c4": of(2, 3), "c5": IS_ATTACK})
+    assert infer_schema(frame, "c5", [], "t.csv")[1] == {"c3": LABEL, "c4": LABEL}
 
 
 @pytest.mark.parametrize(
@@ -114,6 +130,13 @@ def test_times_and_serial_numbers(shape):
         ({"zz": np.where(chance(0.2), "Yes", "No")}, True, True),
         ({"marker": np.array(["Natural", "NoEvents", "Attack"])[KIND % 3]}, False, True),
         ({"zz": np.where(IS_ATTACK, "okiru", "Normal")}, False, True),
+        ({"c17": chance(0.5)}, True, True),
+        ({"c17": RANDOM.integers(0, 8, ROWS)}, True, True),
+        ({"Flag": np.where(chance(0.5), "T", "R")}, True, True),
+        ({"Befund": np.where(chance(0.2), "Angriff", "Gutartig")}, True, True),
+        ({"type": np.where(chance(0.2), "request", "reply")}, False, False),
+        ({"1_MV_001_STATUS": 1 + of(1), "1_P_001_STATUS": 1 + of(2)}, False, False),
+        ({"solenoid": of(1), "mixer": of(2), "agitator": of(1, 3)}, False, False),
         ({"encrypted": chance(0.2)}, False, False),
         ({"encrypted": chance(0.5)}, True, False),
         ({"pump_on": of(1, 2)}, True, False),

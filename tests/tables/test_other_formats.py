@@ -56,6 +56,19 @@ def test_arff(tmp_path, content):
     assert read_table(tmp_path / "t").equals(TABLE)
 
 
+def test_arff_integers_keep_their_fractions_and_dates_are_read(tmp_path):
+    columns = "@attribute 'an integer' INTEGER\n@attribute date date 'yyyy-MM-dd HH:mm'"
+    (tmp_path / "t").write_text(f"@relation r\n{columns}\n@data\n0.5,'2024-02-01 13:30'\nInfinity,?\n2,?\n")
+    assert read_table(tmp_path / "t").rows() == [(0.5, "2024-02-01 13:30"), (None, None), (2, None)]
+
+
+def test_a_row_that_names_groups_of_columns_is_not_the_header(tmp_path):
+    names = ["Timestamp", "FIT101", "LIT101", "P101", "AIT201", "P201", "Normal/Attack"]
+    rows = [[datetime.datetime(2024, 2, day), 1.5, 2, 3, 4, 5, "Normal"] for day in (1, 2)]
+    table = read_table(workbook(tmp_path / "t", data=[[None, "P1", "P1", "P1", "P2", "P2", None], names, *rows]))
+    assert (table.columns, table["FIT101"].to_list()) == (names, [1.5, 1.5])
+
+
 @pytest.mark.parametrize("row", ["1,x", "1,x,other", "one,x,ok"])
 def test_a_bad_arff_row_is_refused(tmp_path, row):
     (tmp_path / "t").write_text(ARFF + row)

@@ -139,7 +139,7 @@ def _check_no_labels(training: Table, test: Table | None, left_out: LeftOut, sou
         frame = pl.DataFrame([typed(column, table.source) for column in table.sample if column.name not in left_out])
         extra = [name for name in frame.columns if key(name) not in map(key, training.sample.columns)]
         ask_about(possible_labels(frame, extra), table.source)
-    if flags := [column.name for column in frame if column.dtype.is_float() and column.n_unique() == 2]:
+    if flags := [column.name for column in frame if column.n_unique() == 2]:
         log.info("These features have only two values: %s. If one is a label, name it with --label.", listed(flags))
 
 

@@ -75,7 +75,7 @@ def look_like_classes(names: Iterable[str]) -> bool:
     """Whether names are rather those of classes than of sites or days."""
     names = set(names)
     benign, attacks = sum(map(names_benign, names)), sum(map(names_attack, names))
-    return 0 < benign < len(names) or 2 * attacks > max(len(names), 2)
+    return 0 < benign < len(names) or 2 * attacks >= len(names) > 1
 
 
 def _class_of(path: Path, benign: Mapping[Path, bool]) -> str:

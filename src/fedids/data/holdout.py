@@ -22,13 +22,13 @@ log = logging.getLogger(__name__)
 
 def hold_out_latest(table: Table, how: str, share: float) -> tuple[Table, Table]:
     """Earlier and later rows, for `time:COLUMN`, for `time` (the first column of times, if any) or for `last`."""
-    if column := how.partition(":")[2]:
-        column = find_column(table.frames.empty, column, table.source)
+    columns = []
+    if wanted := how.partition(":")[2]:
+        columns = [find_column(table.frames.empty, wanted, table.source)]
     elif how == "time":
-        columns = [typed(column, table.source) for column in table.sample if column.count()]
-        column = next((cells.name for cells in columns if identifier(cells) == TIME), "")
-    order = _times(table, column).argsort(kind="stable") if column else np.arange(table.frames.height)
-    log.info("%s: the test rows are the last %s.", table.source, f"by {column!r}" if column else "of the file")
+        columns = _time_columns([typed(column, table.source) for column in table.sample if column.count()])
+    order = _times(table, columns).argsort(kind="stable") if columns else np.arange(table.frames.height)
+    log.info("%s: the test rows are the last %s.", table.source, f"by {listed(columns)}" if columns else "of the file")
     kept = len(order) - int(len(order) * share)
     return table.part(table.frames.take(order[:kept])), table.part(table.frames.take(order[kept:]))
 
@@ -63,17 +63,28 @@ def _held_sites(sites: list[str], wanted: str, share: float, seed: int) -> list[
     return held
 
 
-def _times(table: Table, column: str) -> NDArray[np.float64]:
+def _time_columns(columns: list[pl.Series]) -> list[str]:
+    """The first column of times, or else the two that hold the date and the time of day."""
+    times = [cells for cells in columns if identifier(cells) == TIME]
+    texts = [cells for cells in times[:2] if cells.dtype == pl.String]
+    dates = [cells.name for cells in texts if not cells.str.contains(":").any()]
+    clocks = [cells.name for cells in texts if cells.str.contains(r"^\d\d?:\d\d").all()]
+    return dates + clocks if dates and clocks else [cells.name for cells in times[:1]]
+
+
+def _times(table: Table, columns: list[str]) -> NDArray[np.float64]:
     """Numbers as they are, and dates only where the year comes first: 01/02/2024 may be either of two days."""
     parts = []
-    for cells in (typed(frame[column], table.source) for frame in table.frames):
+    for frame in table.frames:
+        whole = pl.concat_str(columns, separator=" ") if len(columns) > 1 else columns[0]
+        cells = typed(frame.select(whole).to_series(), table.source)
         if cells.dtype == pl.String and cells.str.contains(r"^\d{4}[-/]\d\d[-/]\d\d").all():
             with suppress(pl.exceptions.PolarsError):
                 cells = cells.str.to_datetime(time_unit="us", time_zone="UTC").dt.epoch().cast(pl.Float64)
         if cells.dtype == pl.String or cells.has_nulls():
             raise FedidsError(
-                f"{table.source}: column {column!r} does not give each row a number, or a time such as 2024-02-01 "
-                "13:30:00. Mend it, or set data.test_split=last if the rows are in order of time."
+                f"{table.source}: column {listed(columns)} does not give each row a number, or a time such as "
+                "2024-02-01 13:30:00. Mend it, or set data.test_split=last if the rows are in order of time."
             )
         parts.append(cells.to_numpy())
     return np.concatenate(parts)

@@ -28,7 +28,7 @@ from fedids.storage.scratch import Scratch
 from fedids.tables.cells import as_names, key
 from fedids.tables.frames import as_polars, like
 from fedids.tables.labels import to_classes
-from fedids.tables.schema import Schema
+from fedids.tables.schema import ATTACK, Schema
 from fedids.traffic.exclude import Exclusions
 
 Frame = TypeVar("Frame")
@@ -98,7 +98,9 @@ class Detector:
         if key(label) != key(self.schema.label or ""):
             aliases.pop("", None)  # another column's blanks
         aliases |= dict.fromkeys(as_names(benign), self.schema.benign[0])
-        schema = self.schema.model_copy(update={"label": label, "aliases": aliases})
+        # With a catch-all class of attacks, nothing would show that a benign label was not recognised.
+        fallback = None if self.schema.fallback == ATTACK else self.schema.fallback
+        schema = self.schema.model_copy(update={"label": label, "aliases": aliases, "fallback": fallback})
         frames = self._named(data, schema) if label_from_names else self._rows(data, schema)
         metrics = evaluate_frames(self.model, frames, schema.label)
         if not metrics["rows"]:

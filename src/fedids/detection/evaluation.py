@@ -14,11 +14,11 @@ from fedids.detection.overlapped import overlapped
 from fedids.detection.ranking import Ranking
 from fedids.errors import FedidsError
 from fedids.features.sets import feature_set
-from fedids.tables.cells import is_word
+from fedids.tables.cells import is_word, key
 from fedids.tables.classes import MAX_CLASSES
 from fedids.tables.labels import are_flags, is_benign_class
 from fedids.tables.schema import ATTACK, BENIGN, Schema
-from fedids.tables.vocabulary import is_any_attack
+from fedids.tables.vocabulary import is_any_attack, names_attack
 from fedids.text import listed
 
 Classes = NDArray[np.intp]
@@ -58,9 +58,7 @@ def score_frames(
         for name, predicted, rows in counted.iter_rows():
             pairs[_class_of(name, schema), predicted] += rows
     benign = [name for name in met if is_benign_class(name, schema)]
-    # Codes that the model does not know, or any labels for a model that knows none, may well include a benign one.
-    is_unclear = all(not is_word(name) and name not in schema.classes for name in met) or schema.label is None
-    if is_unclear and len(met) > 1 and not benign and not feature_set(schema).is_traffic:
+    if len(met) > 1 and not benign and _may_hide_benign(met, schema, label):
         raise FedidsError(f"Which of {listed(sorted(met), 16)} is normal traffic? Say so with --benign NAME.")
     attacks = met.difference(benign)
     is_flag = len(attacks) == 1 and all(are_flags([name]) or not is_word(name) for name in attacks)
@@ -69,6 +67,14 @@ def score_frames(
     metrics = _summary(pairs, schema)
     metrics["binary"] |= ranking.areas(benign)
     return metrics
+
+
+def _may_hide_benign(labels: set[str], schema: Schema, column: str | None) -> bool:
+    """Whether labels that are all taken for attacks seem to be of another vocabulary than the model's."""
+    unknown = [name for name in labels if name not in schema.classes and not names_attack(name)]
+    is_other = key(column or "") != key(schema.label or "") or any(map(is_any_attack, labels))
+    is_other = is_other or (len(unknown) == len(labels) and not any(map(is_word, labels)))
+    return bool(unknown) and is_other and not feature_set(schema).is_traffic
 
 
 def _summary(pairs: Pairs, schema: Schema) -> Metrics:

@@ -58,14 +58,14 @@ class Site:
     join: Callable[[str], Participation]
     compute: Compute = operator.call
     ledger: Ledger | None = None
-    fatal: tuple[type[Exception], ...] = ()
+    is_fatal: Callable[[Exception], bool] = lambda _: False
     _fatal_error: Exception | None = field(default=None, init=False, repr=False)
     _plan: str = field(default="", init=False, repr=False)
     _part: Participation | None = field(default=None, init=False, repr=False)
     _problem: str = field(default="", init=False, repr=False)
 
     def handle(self, request: bytes) -> bytes:
-        """Answer a request. What goes wrong is never sent: it is logged here, or raised if it is `fatal`."""
+        """Answer a request. What goes wrong is never sent: it is logged here, or raised if it `is_fatal`."""
         reply = self._reply(request)
         if self._fatal_error:
             raise self._fatal_error
@@ -91,7 +91,7 @@ class Site:
 
     @cached_property
     def _responder(self) -> Responder:
-        return Responder(self.keys, self.roster, self.policy, self.journal, self.compute)
+        return Responder(self.keys, self.roster, self.policy, self.journal, self.compute, self._keep_if_fatal)
 
     def _contribute(self, request: Open) -> tuple[Layout, Arrays | Abstain] | Abstain:
         """Whatever may hang on both the state and the rows comes with a layout, so that the responder can hide it."""
@@ -161,11 +161,14 @@ class Site:
             part.steps_done += 1
         return part.state if part.steps_done == number else None
 
+    def _keep_if_fatal(self, error: Exception) -> None:
+        if self.is_fatal(error):
+            self._fatal_error = error
+
     def _log(self, error: Exception) -> None:
         """What goes wrong once tends to go wrong in every step, and is said only the first time."""
         problem = repr(error)
-        if isinstance(error, self.fatal):
-            self._fatal_error = error
-        elif problem != self._problem:
+        self._keep_if_fatal(error)
+        if problem != self._problem and not self._fatal_error:
             log.warning("%s could not answer: %s", self.keys.name, error, exc_info=not isinstance(error, FedidsError))
         self._problem = problem

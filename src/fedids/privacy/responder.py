@@ -31,11 +31,17 @@ class Responder:
     """Answers one request at a time, and takes part in one sum at a time: a new sum ends the one before."""
 
     def __init__(
-        self, keys: SiteKeys, roster: Roster, policy: Policy, journal: Path, compute: Compute = operator.call
+        self,
+        keys: SiteKeys,
+        roster: Roster,
+        policy: Policy,
+        journal: Path,
+        compute: Compute = operator.call,
+        on_error: Callable[[Exception], None] = lambda _: None,
     ) -> None:
         if roster.signing.get(keys.name) != keys.public:
             raise FedidsError(f"The roster does not list the key of site '{keys.name}'. Use both from the same kit.")
-        self._keys, self._policy, self._compute = keys, policy, compute
+        self._keys, self._policy, self._compute, self._on_error = keys, policy, compute, on_error
         # A site that would make up a total alone, as on one machine, has nothing to lose by a forgotten entry.
         self._member = Member(keys, roster, Journal(journal, durable=policy.fewest_contributors > 1), compute)
         self._signer = Ed25519PrivateKey.from_private_bytes(keys.signing)
@@ -128,4 +134,5 @@ class Responder:
     def _failed(self, error: Exception) -> Abstain:
         log.error("Site %s could not answer: %s: %s", self._keys.name, type(error).__name__, error)
         log.debug("Where it failed:", exc_info=True)
+        self._on_error(error)
         return Abstain.FAILED

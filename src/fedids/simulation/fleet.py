@@ -87,7 +87,7 @@ class _Worker:
         far_end.close()
 
     def receive(self) -> Any:
-        if isinstance(message := self.pipe.recv(), FedidsError):
+        if isinstance(message := self.pipe.recv(), Exception):
             raise message
         return message
 
@@ -103,7 +103,7 @@ def _serve(pipe: Any) -> None:
                 # One by one, since a pipe takes time that grows faster than a message's length.
                 for reply in (*_answer(handlers, *pipe.recv()).items(), None):
                     pipe.send(reply)
-            except FedidsError as error:
+            except (FedidsError, OSError) as error:
                 pipe.send(error)
 
 

@@ -91,6 +91,8 @@ def load_partition(sources: Sources, recipe: Recipe, progress: Progress | None =
         raise FedidsError("Give --test or data.test_split, and not both.")
     if how == "site":
         tables, given_test = hold_out_sites(tables, recipe.data.split, wanted, recipe.data.test, recipe.seed)
+        if not are_sites and sources.schema is None:  # or every test row would be new by its site's name alone
+            sources = replace(sources, drop=[*as_names(sources.drop), recipe.data.split.partition(":")[2]])
     elif how != "random":
         given_test = []  # not a known set's own
     inputs = {name: inputs[name] for name in tables}

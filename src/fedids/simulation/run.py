@@ -19,6 +19,7 @@ from fedids.detection.model import Model
 from fedids.errors import FedidsError
 from fedids.federation.site import Participation, Site
 from fedids.federation.step import State
+from fedids.files import is_disk_full
 from fedids.models.neural.learner import NetworkFactory
 from fedids.options import RunOptions
 from fedids.privacy.keys import Roster, SiteKeys, issue_keys
@@ -116,8 +117,7 @@ class Simulation:
         for position, (name, data) in enumerate(self.partition.sites.items()):
             join = partial(_join, device, network, name, data, self.willingness.get(name, 0), copies.append)
             journal, ledger = (folder.site_secrets / f"{position}.{kind}" for kind in ("journal", "ledger"))
-            # A full disk is no reason to go on without some sites' rows.
-            site = Site(keys[name], roster, policy, journal, join, compute_once, Ledger(ledger), fatal=(NoRoomError,))
+            site = Site(keys[name], roster, policy, journal, join, compute_once, Ledger(ledger), _lacks_room)
             handlers[name] = site.handle
         with LocalFleet(handlers, workers, warm_up=Setup(plan, device, network).family.prepare) as fleet:
             loop = RunLoop(setup, fleet, roster, policy.fewest_contributors, _give_up, compute_once)
@@ -142,6 +142,11 @@ def _join(
     """The site gets a copy of its data, so that the features which it encodes are freed with it."""
     setup, schedule = compute_once(set_up, plan, device, network)
     return participate(setup, schedule, name, replace(data), willingness, finish)
+
+
+def _lacks_room(error: Exception) -> bool:
+    """A full disk is no reason to go on without some sites' rows."""
+    return isinstance(error, NoRoomError) or is_disk_full(error)
 
 
 def _check_writable(folder: Path) -> None:

@@ -6,7 +6,7 @@ import polars as pl
 
 from fedids.errors import FedidsError
 from fedids.tables.cells import by_frequency, key, name_of, to_names
-from fedids.tables.labels import matching, obvious_benign
+from fedids.tables.labels import matching, obvious_benign, to_classes
 from fedids.tables.schema import ATTACK, BENIGN, Schema
 from fedids.tables.vocabulary import is_benign_name, is_obvious_label_name, is_placeholder, names_attack
 from fedids.text import listed
@@ -32,6 +32,8 @@ def infer_classes(
         is_plain = not wanted and (is_blank_benign or [key(name) for name in names] in ([ATTACK], ["malicious"]))
         names += unused[:1] or [BENIGN] * is_plain
         hint = " If a blank label means benign, use --benign ''; if those rows are only unlabelled, --benign normal."
+    if not needs_attacks and names and obvious_benign(names, labels.name) == names:
+        wanted = []  # They may be the test rows' names for benign.
     chosen = _chosen(names, wanted, source) if wanted and names else obvious_benign(names, labels.name)
     if len(chosen) == len(names) and not needs_attacks:
         aliases = dict.fromkeys([*chosen, *benign], BENIGN)
@@ -47,6 +49,16 @@ def infer_classes(
     classes = (*chosen, *(name for name in names if name not in chosen))
     aliases = {"": chosen[0]} if is_blank_benign else {}
     return Schema(columns=(), label=column.name, classes=classes, benign=tuple(chosen), aliases=aliases)
+
+
+def check_test_labels(test: pl.Series, training: pl.Series, schema: Schema, benign: Sequence[str]) -> None:
+    """Where training has no attacks, any new label counts as one. So fail if one of them may be the word for benign."""
+    source, named = "The test data", [name for name in benign if name_of(name) is not None]
+    if to_names(training).count():
+        _chosen(pl.concat([test, to_names(training)]).drop_nulls().unique().sort().to_list(), named, source)
+    names = sorted(to_classes(test, schema.model_copy(update={"fallback": None})).drop_nulls().unique())
+    if len(names) > 1 and BENIGN not in names and not all(map(names_attack, names)):
+        raise FedidsError(f"{source}: which of {listed(names, 16)} is normal traffic? Say so with --benign NAME.")
 
 
 def _names(labels: pl.Series, benign: Sequence[str], source: str) -> list[str]:

@@ -75,8 +75,8 @@ def find_header(lines: list[str], source: str, schema: Schema | None = None) -> 
     _, width = _commonest_width(rows.values())
     if not width:
         raise FedidsError(f"{source} is not a table: no commas, semicolons, tabs or pipes part it into columns.")
-    numbering = _numbering_above_header(rows)
-    rows = {line: row for line, row in rows.items() if line > numbering}
+    above = _row_above_header(rows)
+    rows = {line: row for line, row in rows.items() if line > above}
     end, cells = _first_full_row(rows, width)
     if _is_kdd(cells):
         names, end = _KDD_COLUMNS[: len(signature(cells))], end - 1
@@ -153,14 +153,16 @@ def _filled(row: list[str]) -> int:
     return 1 + sum(bool(cell.strip()) for cell in row[1:])
 
 
-def _numbering_above_header(rows: dict[int, list[str]]) -> int:
-    """The line of a first row of numbers, such as the columns' positions, that has names below it; or 0."""
+def _row_above_header(rows: dict[int, list[str]]) -> int:
+    """The line of a first row that numbers the columns or names their groups, and has their names below it; or 0."""
     if len(rows) < 3:
         return 0
     (line, first), (_, second), (_, third) = islice(rows.items(), 3)
     are_names = all(is_word(cell) for cell in second[1:]) and not _is_data(second) and not _is_units(second, third)
-    is_numbers = all(_NUMBER.fullmatch(cell.strip()) for cell in first[1:]) and len(first) == len(second)
-    return line if is_numbers and are_names and any(_NUMBER.fullmatch(cell.strip()) for cell in third) else 0
+    is_numbers = all(_NUMBER.fullmatch(cell.strip()) for cell in first[1:])
+    is_groups = 3 * len(set(first)) <= 2 * len(first) and len(set(second)) == len(second)
+    is_above = (is_numbers or is_groups) and len(first) == len(second)
+    return line if is_above and are_names and any(_NUMBER.fullmatch(cell.strip()) for cell in third) else 0
 
 
 def _starts_like_rows_of(schema: Schema | None, row: list[str]) -> bool:

@@ -36,7 +36,8 @@ _CONTENTS = {
 # Shuffled rows hide a column's order, so these names are enough for one that has many different values.
 _ORDER_NAMES = re.compile(r"(.* )?(time rel(ative)?|rel(ative)? time|uptime|stream( (id|index|no|number))?)")
 _SERIAL_NAMES = re.compile(
-    r"(.* )?((seq|sequence|nxtseq|ack)( (raw|num|number|no|nr))?|ip ?id|ident(ification)?|checksum)|(tcp|ip) .* id"
+    r"(.* )?((seq|sequence|nxtseq)( \w+)?|ack( (raw|num|number|no|nr))?|ip ?id|ident(ification)?|checksum)"
+    r"|(tcp|ip) .* id"
 )
 _SAMPLE_ROWS = 2000
 _ENOUGH_ROWS = 20
@@ -76,7 +77,9 @@ def numbering(column: pl.Series) -> str | None:
         return None
     is_varied, is_whole = len(values) >= _MANY_VALUES, not (values % 1).any()
     rises = max(np.mean(values[lag:] > values[:-lag]) for lag in (1, 5))
-    if rises > 0.95 or (is_varied and _ORDER_NAMES.fullmatch(name)):
+    # Among so many rows, a measurement of so few possible values would have met some of them twice.
+    never_recurs = is_whole and len(values) == column.count() and 20 * np.ptp(values) < len(values) ** 2
+    if (rises > 0.95 and not _sinks(column)) or (is_varied and (never_recurs or _ORDER_NAMES.fullmatch(name))):
         return ORDER
     return SERIAL if is_varied and is_whole and (_SERIAL_NAMES.fullmatch(name) or _fills_a_field(column)) else None
 
@@ -115,6 +118,12 @@ def _is_counter(cells: pl.Series, name: str, share: float) -> bool:
         return True
     dense = np.ptp(values) < 2 * len(values) / share and len(values) >= 10 * _ENOUGH_ROWS
     return bool((dense or name.endswith(" id")) and cells.n_unique() == len(cells))
+
+
+def _sinks(column: pl.Series) -> bool:
+    """Whether it comes down again by degrees, as a tank's level does. A running number starts again at one stroke."""
+    values = column.drop_nulls().to_numpy()
+    return bool((np.maximum.accumulate(values) - values).max() > 5 * max(0, -np.diff(values).min()))
 
 
 def _fills_a_field(column: pl.Series) -> bool:

@@ -7,7 +7,7 @@ import polars as pl
 
 from fedids.errors import FedidsError
 from fedids.tables.cells import by_frequency, key, labels_in
-from fedids.tables.classes import infer_classes
+from fedids.tables.classes import check_test_labels, infer_classes
 from fedids.tables.column_types import typed
 from fedids.tables.conform import to_categories
 from fedids.tables.labels import to_classes
@@ -67,6 +67,7 @@ def infer_schema(
         labels = to_classes(training[label], schema)
     leaks = find_leaks(features.select(cells for cells in features if cells.count()), labels, schema.benign, share)
     if test is not None and label is not None and schema.fallback:
+        check_test_labels(labels_in(test, label), training[label], schema, benign)
         leaks |= dict.fromkeys(_labels_in_test(features, test, schema, source), LABEL)
     columns, left_out = [], {}
     for cells in features:

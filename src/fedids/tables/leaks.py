@@ -12,7 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fedids.tables.cells import key
-from fedids.tables.identifiers import identifier, numbering
+from fedids.tables.identifiers import ORDER, ROW_ID, TIME, identifier, numbering
 from fedids.tables.labels import are_flags
 from fedids.tables.vocabulary import (
     LABEL_COLUMN_WORDS,
@@ -44,6 +44,11 @@ def find_leaks(
     `labels` are the rows' class names, and the rows are a `share` of the table's.
     """
     found = {column.name: reason for column in frame if (reason := identifier(column, share) or numbering(column))}
+    # Shuffling hides that a column runs with time, until the rows are put back in order.
+    orders = (frame[name] for name, reason in found.items() if reason in (TIME, ROW_ID, ORDER))
+    if order := next((column.name for column in orders if not column.is_sorted() and column.n_unique() > 100), None):
+        ordered = frame.head(10 * _FIRST_ROWS).sort(order, maintain_order=True).drop(*found)
+        found |= {column.name: ORDER for column in ordered if numbering(column) == ORDER}
     return found | dict.fromkeys(label_columns(frame.drop(*found), labels, benign), LABEL)
 
 
@@ -54,7 +59,7 @@ def label_columns(frame: pl.DataFrame, labels: pl.Series | None, benign: Sequenc
     if labels is None or not 0 < labels.is_in(benign).sum() < labels.count():
         return found + [column.name for column in few if _reads_as_label(column) or _is_named_code(column)]
     found += [column.name for column in few if _reads_as_label(column) or _restates(column, labels, benign)]
-    return found + _pieces([column for column in few if _is_code(column)], labels, benign, found)
+    return found + _pieces([column for column in few if _is_code(column)], labels, benign, found, _is_anonymous(frame))
 
 
 def possible_labels(frame: pl.DataFrame, extra: Collection[str] = ()) -> list[str]:
@@ -63,22 +68,40 @@ def possible_labels(frame: pl.DataFrame, extra: Collection[str] = ()) -> list[st
     `extra` are the columns that only the test rows have.
     """
     few = [column for column in frame if _has_few_values(column) and column.n_unique() > 1]
-    texts = [column for column in few if column.dtype == pl.String]
-    families = Counter(map(_stem, frame.columns))
-    codes = [column for column in few if _is_code(column) and not names_measurement(column.name)]
-    alone = [column for column in codes if families[_stem(column.name)] == 1 and not re.search(r"\d", column.name)]
+    texts, last = [column for column in few if column.dtype == pl.String], frame.columns[-1:]
+    # Two words, such as "in" and "out", are usually a real category.
+    pairs = {column.name for column in texts if not are_flags(column.drop_nulls().unique())} - {*last, *extra}
+    codes = [
+        column for column in few if _is_code(column) and not (names_measurement(column.name) or column.name in pairs)
+    ]
+    # A name with a number is an instrument's tag, or says nothing.
+    worded = [column for column in codes if not re.search(r"\d", column.name)]
+    families, code_families = Counter(map(_stem, frame.columns)), Counter(_stem(column.name) for column in codes)
+    alone = [column for column in worded if families[_stem(column.name)] == 1]
+    episodic = [column.name for column in alone if 50 * len(column.rle()) < len(column)]
     zeros = Counter(_zeros(column) for column in codes)
 
+    def is_nested(column: pl.Series) -> bool:
+        return column.n_unique() > 2 and zeros[_zeros(column)] > 1
+
     def is_placed_like_a_label(column: pl.Series) -> bool:
-        """Mostly one value, and the last column, or in a few long episodes, or zero just where another code is."""
-        is_last, changes = column.name == frame.columns[-1], len(column.rle())
-        is_nested = column.n_unique() > 2 and zeros[_zeros(column)] > 1
+        """Mostly one value, and the last column, or zero just where another code is, or in long episodes.
+
+        Three or more columns in episodes are a plant's actuators.
+        """
+        is_last, in_episodes = column.name in last, column.name in episodic and len(episodic) < 3
         is_lopsided = bool((column.unique_counts() > 0.6 * len(column)).any())
-        return is_lopsided and ((is_last and column.n_unique() == 2) or is_nested or 50 * changes < len(column))
+        return is_lopsided and ((is_last and column.n_unique() == 2) or is_nested(column) or in_episodes)
+
+    def stands_out(column: pl.Series) -> bool:
+        """Named like `c17`, the first or last column, and the only code of its family, or nested."""
+        is_outer = column.name in (frame.columns[0], *last) and bool(re.fullmatch(r"\w* ?\d+", words(column.name)))
+        return is_outer and (code_families[_stem(column.name)] == 1 or is_nested(column))
 
     found = [
         *label_columns(frame, None, ()),
-        *(column.name for column in codes if might_name_labels(column.name) or column.name in extra),
+        *(column.name for column in codes if column.name in extra or stands_out(column)),
+        *(column.name for column in worded if might_name_labels(column.name)),
         *(column.name for column in alone if is_placed_like_a_label(column)),
         *(column.name for column in texts if _says(column, names_attack)),
         *(column.name for column in texts if _says(column, names_benign) and not names_measurement(column.name)),
@@ -91,10 +114,10 @@ def _has_few_values(column: pl.Series) -> bool:
 
 
 def _is_code(column: pl.Series) -> bool:
-    """Whether a column of few values holds flags, or small whole numbers from 0 or 1 up, as classes are numbered."""
+    """Whether a column of few values holds flags, two words that name no state, or small numbers from 0 or 1 up."""
     values = column.drop_nulls().unique()
     if column.dtype == pl.String:
-        return are_flags(values)
+        return are_flags(values) or (len(values) <= 2 and not any(map(names_measurement, values)))
     counting = values.filter(values >= 0).to_list()
     return not (values % 1 != 0).any() and min(counting, default=2) <= 1 and max(counting) <= 5 * (len(values) - 1) + 1
 
@@ -135,11 +158,14 @@ def _restates(column: pl.Series, labels: pl.Series, benign: Sequence[str]) -> bo
     return is_same and _is_code(column) and len(column) >= _ENOUGH_ROWS and not names_measurement(column.name)
 
 
-def _pieces(codes: list[pl.Series], labels: pl.Series, benign: Sequence[str], known: list[str]) -> list[str]:
+def _pieces(
+    codes: list[pl.Series], labels: pl.Series, benign: Sequence[str], known: list[str], is_anonymous: bool
+) -> list[str]:
     """Columns that each mark some attacks and no benign row, such as one per process or per class.
 
     One such flag may be a real sign of one attack. They are the label if their names say so, if they are a family of
-    one-hot classes, or if together they mark all the attacks. A family with a real flag in it is real throughout.
+    one-hot classes, or if together they mark all the attacks. A family with a real flag in it is real throughout,
+    unless the table `is_anonymous`, so that names make no families.
     """
     is_benign, classes = labels.is_in(benign), labels.drop_nulls().n_unique()
     marks = {
@@ -157,8 +183,9 @@ def _pieces(codes: list[pl.Series], labels: pl.Series, benign: Sequence[str], kn
         by_class = [
             column.name for column in family if column.n_unique() > 1 and len(_pairs(column, labels)) == classes
         ]
-        if set(names) <= {*marks, *known, *by_class} and not all(map(names_measurement, names)):
-            if len(by_class) > 1 or set(names) & set(known):
+        is_whole = set(names) <= {*marks, *known, *by_class}
+        if (is_whole or (is_anonymous and set(names) & set(marks))) and not all(map(names_measurement, names)):
+            if is_whole and (len(by_class) > 1 or set(names) & set(known)):
                 pieces += names
             families.append({name: marks[name] for name in names if name in marks})
     return pieces + _cover(families, [marks[name] for name in pieces if name in marks])
@@ -183,6 +210,11 @@ def _pairs(column: pl.Series, labels: pl.Series) -> pl.DataFrame:
 def _stem(name: str) -> str:
     """What a family of columns shares: `type` of `type_ddos`, and `p` of `P1`."""
     return re.sub(r"\d+", "", words(name).partition(" ")[0])
+
+
+def _is_anonymous(frame: pl.DataFrame) -> bool:
+    """Whether the columns are only numbered: `c1`, `c2` and so on."""
+    return len({re.sub(r"\d+", "", name) for name in frame.columns}) == 1
 
 
 def _zeros(column: pl.Series) -> bytes:

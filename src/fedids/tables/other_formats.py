@@ -17,6 +17,7 @@ from fedids.text import listed
 
 _ARFF = re.compile(rb"(\xef\xbb\xbf)?(\s|%[^\n]*+)*+(@relation\s|\Z)", re.IGNORECASE)
 _LONG_COMMENT = 4096
+_INTEGER_OR_DATE = re.compile(r"""(?i)^( *@attribute +('[^']*'|"[^"]*"|[^ '"]+) +)(?:(integer)|date)\b.*""")
 
 Row = Iterable[Any]
 
@@ -41,12 +42,14 @@ def _arff_rows(stream: io.BufferedReader, source: str) -> Iterator[Row]:
 
     # The library parts a keyword from its name only at a space, and files such as the UCI's have tabs.
     lines = (line.decode("utf-8-sig", WINDOWS_1252).replace("\t", " ") for line in stream)
+    # It also cuts off the fraction of an "integer", which to Weka is any number, and knows no dates.
+    lines = (_INTEGER_OR_DATE.sub(lambda found: found[1] + ("real" if found[3] else "string"), line) for line in lines)
     try:
         table = arff.load(lines, return_type=arff.DENSE_GEN)
         yield [name for name, _ in table["attributes"]]
         yield from table["data"]
     except (arff.ArffException, ValueError, OverflowError) as error:
-        reason = str(error).replace(" at line -1", "")
+        reason = re.sub(",? (at|in) line -1", "", str(error))
         raise FedidsError(f"{source} cannot be read as ARFF ({reason:.200}) Mend it, or save it as CSV.") from error
 
 

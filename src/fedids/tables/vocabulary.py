@@ -24,8 +24,8 @@ _VAGUE_WORDS = re.compile(
 )
 _ATTACK_WORDS = re.compile(
     r"attack|malicious|malware|anomal|abnormal|intrusion|botnet|mirai|gafgyt|spoof|brute ?force|ransom|backdoor"
-    r"|\b(att|atk|[dr]*dos|(port ?)?scan(s|ning)?|\w*flood(s|ing)?|brute|inject(ion|ed)?|mitm|replay|recon(naissance)?"
-    r"|exploits?|xss|tamper\w*|compromised|infected|hacked)\b"
+    r"|\b(att|atk|[dr]*dos|(port ?)?scan(s|ning)?|\w*flood(s|ing)?|brute|inject(ion|ed)?(?! mou?ld)|mitm|replay"
+    r"|recon(naissance)?|exploits?|xss|tamper\w*|compromised|infected|hacked)\b"
 )
 _BENIGN_NAME = re.compile(
     r"(benign|normal|legit|legitimate|clean|harmless)(traffic)?|no(n|t)?-?(attack|malicious|anomaly)"
