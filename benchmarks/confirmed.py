@@ -74,7 +74,7 @@ def met(run, site, attack, *, record=False):
     records, hosts, begins = laid_over(site, attack)
     sensor = Sensor(run, site=site, record=record)
     reports = [sensor.analyse(batch, is_live=False) for batch in in_batches(records, 25_000)]
-    reports.append(sensor.counted(sensor.analysis.flush()))
+    reports.append(sensor.account_for(sensor.analysis.flush()))
     alerts = (alert for report in reports for alert in report.incidents if alert.last.timestamp() >= begins)
     return [alert for alert in alerts if alert.host in hosts and hosts & set(alert.peers.top)]
 

@@ -106,7 +106,7 @@ class Site:
     def reports(self, records, batch=10**6):
         sensor = Sensor(self.folder)
         reports = [sensor.analyse(part, is_live=False) for part in in_batches(records, batch)]
-        return [*reports, sensor.counted(sensor.analysis.flush())]
+        return [*reports, sensor.account_for(sensor.analysis.flush())]
 
     def detect(self, records, batch=10**6):
         return closed(self.reports(records, batch))

@@ -31,7 +31,7 @@ def make(folder):
 def detect(folder, *parts):
     sensor = Sensor(folder)
     sensor.analyse(plant.ordered(routine(DAY, 0.1), *map(later, parts)), is_live=False)
-    sensor.counted(sensor.analysis.flush())
+    sensor.account_for(sensor.analysis.flush())
 
 
 def entry_of(site, host):

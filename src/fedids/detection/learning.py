@@ -109,7 +109,7 @@ def learn(
                 if continuity.is_broken_by(records.flows, is_new_input=not number):
                     learner = Learner(exclusions, benign, suspects)
                 habits = learner.add(habits, records)
-            suspects.tell(name_of(data))
+            suspects.log_left_out(name_of(data))
             if bursts := learner.bursts:
                 log.warning(
                     f"{name_of(data)}: {bursts.total():,} flows look like a scan by, or a flood of, "

@@ -45,7 +45,7 @@ class Mismatch:
                 is_new = (codes == len(column.values)) & frame[column.name].is_not_null().to_numpy()
                 self._odd["unknown", column.name] += int(is_new.sum())
 
-    def tell(self, source: str) -> None:
+    def warn(self, source: str) -> None:
         for how in ("unknown", "larger", "smaller") if self._rows >= _FEWEST_ROWS else ():
             if names := [name for (kind, name), count in self._odd.items() if kind == how and 2 * count > self._rows]:
                 problem = (

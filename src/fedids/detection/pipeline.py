@@ -110,9 +110,9 @@ def read(
             missing.update({column.name: batch.rows[column.name].null_count() for column in schema.numbers})
             mismatch.add(batch.rows)
             yield batch
-        mismatch.tell(name)
+        mismatch.warn(name)
         if suspects:
-            suspects.tell(name)
+            suspects.log_left_out(name)
         if missing.total():
             columns = ", ".join(f"{name} ({count:,})" for name, count in (+missing).most_common(5))
             log.info("%s has %s missing values, most in %s.", name, f"{missing.total():,}", columns)

@@ -36,7 +36,7 @@ def report_local_run(
     inspection, mismatch = Inspection(model, partition), Mismatch(model.rule)
     for frame in partition.test:
         mismatch.add(frame)
-    mismatch.tell("The test rows")
+    mismatch.warn("The test rows")
     sites = site_metrics(finished, model, partition, habits or {})
     metrics = {**metrics, **sites, "audit": inspection.audit(metrics)}
     metrics["over_budget"] = over_budget(metrics)

@@ -68,7 +68,7 @@ class FirstLearning:
         def change(habits: Habits) -> Habits:
             self._learner.suspects = Suspects.load(self._view.path)
             habits = self._learner.add(habits, ready)
-            self._learner.suspects.tell(f"Site {habits.name}")
+            self._learner.suspects.log_left_out(f"Site {habits.name}")
             return replace(habits, learning_until=until)
 
         self._view.habits = file.update(self._view.path, change, waits=waits)

@@ -15,7 +15,7 @@ from fedids.incidents.incident import Incident
 from fedids.incidents.tracker import Tracker
 from fedids.sensor.analysis import Report
 from fedids.site.database import BRIEF_WAIT_S, BusyError, writing
-from fedids.traffic.live.bookmark import Stored
+from fedids.traffic.live.bookmark import SavedState
 from fedids.triage import changes, recording, status
 from fedids.triage.attribution import attributed, is_within, spans_of_cases, spans_of_incidents
 from fedids.triage.evidence import Evidence
@@ -26,7 +26,7 @@ _MANY_ROWS, _MOST_KEPT_ROWS, _MOST_UNSAVED = 30_000, 20_000, 20_000
 _log = logging.getLogger(__name__)
 
 
-class _Saved(Stored):
+class _Saved(SavedState):
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
     incidents: list[Incident]

@@ -75,14 +75,14 @@ class Sensor:
                     batches if Path(path).is_fifo() or str(path) == "-" else read_ahead(batches)
                 ):
                     if continuity.is_broken_by(records.flows, is_new_input=not number):
-                        yield self.counted(self.analysis.flush())
+                        yield self.account_for(self.analysis.flush())
                         self.analysis, self.recorder = Analysis(), Recorder()
                         self.site.begin()
                     yield self.analyse(records, is_live=False)
         except FedidsError:
-            yield self.counted(self.analysis.flush())
+            yield self.account_for(self.analysis.flush())
             raise
-        yield self.counted(self.analysis.flush())
+        yield self.account_for(self.analysis.flush())
 
     def restore(self, content: bytes) -> None:
         """Go on from the saved analysis of an earlier process, with the site that it went by."""
@@ -97,7 +97,7 @@ class Sensor:
         if self.site.view:
             self.site.view.refresh()
         before, self._dismissed = self._dismissed, self.site.decisions.dismissed
-        return self.counted(self.analysis.dismiss(() if before is self._dismissed else self._dismissed))
+        return self.account_for(self.analysis.dismiss(() if before is self._dismissed else self._dismissed))
 
     def analyse(self, records: Records, *, is_live: bool) -> Report:
         learning = self.site.learning
@@ -131,9 +131,9 @@ class Sensor:
         flagged = int((report.flows["verdict"] == ATTACK).sum())
         self.counts.update(flows=report.flows.height, flagged=flagged, silenced=report.flows["allowed"].count())
         self.silenced.update(dict(report.silenced.value_counts().iter_rows()))
-        return self.counted(report)
+        return self.account_for(report)
 
-    def counted(self, report: Report) -> Report:
+    def account_for(self, report: Report) -> Report:
         """Count and record a report, and give it with each severity raised by the importance of its devices."""
         self.counts["incidents"] += sum(incident.status == "open" for incident in report.incidents)
         if self._is_recording and self.site.may_have_file:

@@ -15,7 +15,7 @@ from pydantic import NonNegativeInt
 
 from fedids.errors import FedidsError, validating
 from fedids.files import write_atomically
-from fedids.traffic.live.bookmark import Bookmark, Stored
+from fedids.traffic.live.bookmark import Bookmark, SavedState
 from fedids.traffic.live.follow import MAIN, Place
 
 _START_AGAIN = "Remove it to start again."
@@ -26,7 +26,7 @@ _WORK_PER_SAVE = 20
 _log = logging.getLogger(__name__)
 
 
-class State(Stored):
+class State(SavedState):
     """What the state file holds.
 
     `place` is where a followed log has been read to, and `analysis` is what was made of the records before it. `output`
@@ -40,7 +40,7 @@ class State(Stored):
     unrecorded: bytes = b""
 
 
-class _Format1(Stored):
+class _Format1(SavedState):
     """A place in one log, and nothing else."""
 
     format: Literal[1] = 1

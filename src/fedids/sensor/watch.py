@@ -106,7 +106,7 @@ class Watch:
             if records.height or not number:
                 yield sensor.analyse(records, is_live=True)
             else:
-                yield sensor.counted(sensor.analysis.wait(now - before if self._feed.is_idle else 0))
+                yield sensor.account_for(sensor.analysis.wait(now - before if self._feed.is_idle else 0))
             before = now
 
     def _saving(self, reports: Iterator[Report]) -> Iterator[Report]:
@@ -125,13 +125,13 @@ class Watch:
     def _end(self) -> Iterator[Report]:
         sensor = self._sensor
         if self._feed.is_idle and self._state.is_kept:
-            yield sensor.counted(sensor.analysis.pause())
+            yield sensor.account_for(sensor.analysis.pause())
         self._state.save(self._snapshot)
         if self._state.is_kept:
             _log.info(f"Open incidents, and traffic not yet judged, wait in {self._state.path} for the next start.")
         else:
             yield sensor.analyse(self._feed.flush(), is_live=True)
-            yield sensor.counted(sensor.analysis.flush())
+            yield sensor.account_for(sensor.analysis.flush())
 
     def _snapshot(self) -> State:
         analysis, unrecorded = self._sensor.analysis.to_bytes(), self._sensor.recorder.to_bytes()

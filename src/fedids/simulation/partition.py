@@ -33,7 +33,7 @@ from fedids.tables.schema import Schema
 from fedids.text import listed
 from fedids.training.noisy_recipes import COORDINATOR_ROWS
 from fedids.training.recipe import Recipe
-from fedids.training.verdicts import Verdicts
+from fedids.training.verdicts import SiteVerdicts
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +102,7 @@ def load_partition(sources: Sources, recipe: Recipe, progress: Progress | None =
     tables = without_undecided(tables, label)
     test_share = 0 if given_test else recipe.data.test
     given = sources.given_schema if sources.site_files else None
-    verdicts = Verdicts(features, label, as_names(sources.benign), given).of_inputs(inputs, sources.site_files)
+    verdicts = SiteVerdicts(features, label, as_names(sources.benign), given).of_inputs(inputs, sources.site_files)
     parts = {name: _part(tables.pop(name), verdicts[name], test_share, recipe) for name in inputs}
     schema, left_out = _agree([kept for kept, _ in parts.values()] + own, given_test, label, sources, recipe)
 
@@ -120,7 +120,7 @@ def load_partition(sources: Sources, recipe: Recipe, progress: Progress | None =
 
 def own_data(name: str, table: Table, schema: Schema, recipe: Recipe, site_file: Path | None = None) -> SiteData:
     """A deployed site's rows, parted just as a run on one machine parts a site's file."""
-    verdicts = Verdicts(flow_features(schema), schema.label, schema=schema)
+    verdicts = SiteVerdicts(flow_features(schema), schema.label, schema=schema)
     kept, test = _part(table, verdicts.of_site(site_file) if site_file else verdicts, recipe.data.test, recipe)
     if recipe.epsilon:
         return own_by_row(kept, schema, recipe)
@@ -180,7 +180,7 @@ def _check_one_kind(tables: list[Table]) -> None:
         raise FedidsError(f"{kinds[True]} holds traffic, but {kinds[False]} is an ordinary table. Give one kind.")
 
 
-def _part(table: Table, verdicts: Verdicts, test_share: float, recipe: Recipe) -> tuple[Table, Table]:
+def _part(table: Table, verdicts: SiteVerdicts, test_share: float, recipe: Recipe) -> tuple[Table, Table]:
     """Training and test rows. Under differential privacy all are kept, to be parted once there is a schema."""
     table, label, features = verdicts.without_suspects(table), verdicts.label, verdicts.features
     if recipe.epsilon:

@@ -53,7 +53,7 @@ class SiteTraffic:
     def of(cls, records: Records, habits: Habits, leases: Leases) -> Self:
         claims = records.claims.with_columns(zone=zones(records.claims["ip"], habits.networks))
         outside = claims.filter(zone=INTERNET, via="frame").unique("mac", keep="last")
-        claims = _without_hearsay(claims.filter(zone=LOCAL), habits)
+        claims = _without_proxy_replies(claims.filter(zone=LOCAL), habits)
         directory = leases.follow(claims, habits)
         flows = records.flows if "time" in records.flows else records.flows.with_columns(time=due_ms() / 1000)
         return cls(
@@ -66,7 +66,7 @@ class SiteTraffic:
         )
 
 
-def _without_hearsay(claims: pl.DataFrame, habits: Habits) -> pl.DataFrame:
+def _without_proxy_replies(claims: pl.DataFrame, habits: Habits) -> pl.DataFrame:
     """A reply on behalf of another MAC counts, as its sender's claim, only if the site knows that it is untrue."""
     if not claims["named"].count():
         return claims

@@ -96,7 +96,7 @@ class Suspects:
             tunnels.filter(self._kept([(self._ends(tunnels, detail="kind", **when), self._of("tunnel", "device"))])),
         )
 
-    def tell(self, source: str) -> None:
+    def log_left_out(self, source: str) -> None:
         """Say what was left out since the last time."""
         verdicts = dict(self.patterns["incident", "verdict"].iter_rows()) if self.left_out else {}
         for verdict, level, which, advice in (

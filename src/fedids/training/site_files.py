@@ -82,7 +82,7 @@ def learn_site(path: Path, name: str, traffic: Traffic, schema: Schema, exclude:
         learner = Learner(exclusions, suspects=Suspects.load(path, file.beside(path)))
         for records in _labelled_records(traffic, schema):
             habits = learner.add(habits, records)
-        learner.suspects.tell(f"The site file of {name}")
+        learner.suspects.log_left_out(f"The site file of {name}")
         return habits
 
     habits = file.update(path, change)

@@ -24,8 +24,8 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Verdicts:
-    """Those that bear on one input. It takes the confirmed attacks of the site files that it `teaches`.
+class SiteVerdicts:
+    """The verdicts that bear on one input. It takes the confirmed attacks of the site files that it `teaches`.
 
     `label` is the run's label column, `benign` its names for normal traffic, and `schema` its own if that is settled.
     """
@@ -37,10 +37,10 @@ class Verdicts:
     suspects: Suspects = field(default_factory=Suspects)
     teaches: tuple[Path, ...] = ()
 
-    def of_site(self, path: Path) -> "Verdicts":
+    def of_site(self, path: Path) -> "SiteVerdicts":
         return replace(self, suspects=Suspects.load(path), teaches=(path,) if path.exists() else ())
 
-    def of_inputs(self, inputs: Collection[str], files: Mapping[str, Path]) -> dict[str, "Verdicts"]:
+    def of_inputs(self, inputs: Collection[str], files: Mapping[str, Path]) -> dict[str, "SiteVerdicts"]:
         """The `files` of a run go by name. An attack is not lost where its site has no input: the first takes it."""
         names = file_names(inputs)
         first, unused = min(inputs), [path for name, path in files.items() if name not in names.values()]
@@ -56,7 +56,7 @@ class Verdicts:
         if not table.flows or self.suspects.patterns.is_empty():
             return table
         keep = np.concatenate([self._keep(flows) for flows in table.frames])
-        self.suspects.tell(table.source)
+        self.suspects.log_left_out(table.source)
         return table.without(~keep, self.features)
 
     def with_attacks(self, training: Table) -> Table:

@@ -31,13 +31,13 @@ def digest(tail: bytes) -> str:
     return hashlib.sha256(tail[-TAIL_BYTES:]).hexdigest()
 
 
-class Stored(BaseModel):
+class SavedState(BaseModel):
     """A part of a sensor's state."""
 
     model_config = ConfigDict(extra="forbid", ser_json_bytes="base64", val_json_bytes="base64")
 
 
-class Bookmark(Stored):
+class Bookmark(SavedState):
     """How far a log has been read.
 
     The current file is read up to `offset`, which may be inside an `unfinished` line. It is recognised by its `head`

@@ -16,7 +16,7 @@ from pydantic import Field
 from fedids.errors import FedidsError
 from fedids.streams import open_source
 from fedids.traffic.flows import REPORT_EVERY_S
-from fedids.traffic.live.bookmark import Bookmark, Stored
+from fedids.traffic.live.bookmark import Bookmark, SavedState
 from fedids.traffic.live.rotation import skip_nuls
 from fedids.traffic.live.tail import Tail
 from fedids.traffic.order import LEAP_S, EventOrder
@@ -37,7 +37,7 @@ _MOST_FUTURE = 20
 _log = logging.getLogger(__name__)
 
 
-class Place(Stored):
+class Place(SavedState):
     """Where a follower stands: a bookmark for each kind of log, and the records still `held`, as Parquet by table."""
 
     bookmarks: dict[str, Bookmark]

@@ -67,8 +67,8 @@ class NoisyScoreStep(ScoreStep):
         )
 
     def contribute(self, state: State, site: SiteData, seed: int) -> Arrays:
-        parts = self._confusion(state, site, "validation"), self._confusion(state, site, "test")
-        return dict(zip(("held_confusion", "test_confusion"), parts, strict=True))
+        """A site without such rows answers all the same."""
+        return self._confusions(state, site)
 
     def advance(self, state: State, total: Arrays) -> State:
         noise = deviations(self.layout(), total)

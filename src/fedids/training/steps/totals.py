@@ -67,12 +67,13 @@ class ScoreStep(Step):
         return detector_of(self.setup, state)
 
     def contribute(self, state: State, site: SiteData, seed: int) -> Arrays | None:
-        if not len(site.validation) + len(site.test):
-            return None
-        return vars(Confusions(self._confusion(state, site, "validation"), self._confusion(state, site, "test")))
+        return self._confusions(state, site) if len(site.validation) + len(site.test) else None
 
     def advance(self, state: State, total: Arrays) -> State:
         return state.updated(Confusions(**total))
+
+    def _confusions(self, state: State, site: SiteData) -> Arrays:
+        return vars(Confusions(self._confusion(state, site, "validation"), self._confusion(state, site, "test")))
 
     def _confusion(self, state: State, site: SiteData, part: Part) -> Array:
         rule, classes = rule_of(self.setup, state), len(self.setup.schema.classes)
