@@ -1,6 +1,6 @@
 """The five goals for speed, each in one run beside its peer: python benchmarks/peers.py [GOAL...]
 
-A GOAL is pfl-10, pfl-1000, nfstream, suricata or pandas. The sides take turns, and each one's least time counts.
+A GOAL is pfl-10, pfl-1000, nfstream, suricata, suricata-5 or pandas. The sides take turns, and the least time counts.
 """
 
 import json
@@ -21,7 +21,7 @@ from runs import LIGHTGBM_OPTIONS, training_rows
 import fedids
 from fedids.data.known import KNOWN
 
-HOUR_OF_POLLING, PACKETS, DAY_S = 864_000, 1_000_000, 86_400
+HOUR_OF_POLLING, DAY_S = 864_000, 86_400
 
 
 def in_turns(ours, theirs):
@@ -33,6 +33,7 @@ def calls_in_turns(*sides):
 
 
 def training(sites):
+    multiprocessing.current_process().name = "MainProcess"  # pfl sets itself up only in a process of this name
     from beside_pfl import race  # pfl does not install on Python 3.13
 
     return race(sites)
@@ -53,18 +54,18 @@ def scans_and_floods():
 
 
 @in_scratch()
-def modbus():
+def modbus(packets):
     """Whole commands, start-up included. Suricata reads the file with its Modbus parser on and no rules."""
     run = trained("plant", lambda: {"plant": saved("plant.pcap", polling(HOUR_OF_POLLING))}, label="none")
     fedids.learn("plant.db", saved("plant.pcap", polling(HOUR_OF_POLLING)))
     detect = partial(command, "detect", run, "--site", "plant.db")
     settings = ("app-layer.protocols.modbus.enabled=yes", "stream.reassembly.depth=0", "unix-command.enabled=no")
     options = ["-S", os.devnull, "-k", "none", "-l", ".", "--runmode", "single", *(f"--set={own}" for own in settings)]
-    capture = saved("later.pcap", polling(PACKETS, DAY_S))
+    capture = saved("later.pcap", polling(packets, DAY_S))
     costs = in_turns(lambda: detect(capture), lambda: command("-r", capture, *options, program="suricata"))
 
     parsed = json.loads(Path("eve.json").read_text().splitlines()[-1])["stats"]["app_layer"]["tx"]["modbus"]
-    assert parsed >= PACKETS // 2, f"Suricata parsed only {parsed} requests."
+    assert parsed >= packets // 2, f"Suricata parsed only {parsed} requests."
     assert not fedids.list_incidents("plant.db"), "Polling raised an incident."
     detect(saved("writes.pcap", polling(100, 2 * DAY_S, WRITE)))
     assert fedids.list_incidents("plant.db"), "fedids did not judge the commands."
@@ -91,7 +92,8 @@ GOALS = {
     "pfl-10": ("10 sites, one core: pfl", partial(training, 10), 1, 4),
     "pfl-1000": ("1,000 sites: pfl", partial(training, 1000), 2, 4),
     "nfstream": ("Scans and floods: nfstream", scans_and_floods, 2, 10),
-    "suricata": ("Modbus: Suricata", modbus, 2, 2),
+    "suricata": ("Modbus, 1 million packets: Suricata", partial(modbus, 1_000_000), 2, 2),
+    "suricata-5": ("Modbus, 5 million packets: Suricata", partial(modbus, 5_000_000), 2, 2),
     "pandas": ("Table: pandas, LightGBM", table, 2, 8),
 }
 

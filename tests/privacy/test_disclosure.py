@@ -31,7 +31,7 @@ def test_weights_are_cut_as_far_as_needed_and_no_further(weights, rows):
 
 def test_winsorising_hides_a_few_odd_values_and_leaves_ordinary_ones():
     ordinary = np.random.default_rng(0).normal(size=1000)
-    assert winsorised(ordinary, 10) is ordinary
+    assert np.array_equal(winsorised(ordinary, 10), ordinary)
     assert winsorised(np.r_[np.full(500, 3.0), np.arange(9) + 10], 10).tolist() == [3] * 509
     far, farther = (winsorised(np.r_[ordinary, value], 10) for value in (100, 1e9))
     assert far == pytest.approx(farther)
@@ -51,3 +51,11 @@ def test_a_column_with_too_few_values_gives_nothing():
     values = np.ones((50, 2))
     values[9:, 1] = np.nan
     assert rounded_moments(values, 10, 0.01).T.tolist() == [[50, 50, 50], [0, 0, 0]]
+
+
+def test_a_columns_moments_do_not_depend_on_the_columns_beside_it():
+    random = np.random.default_rng(0)
+    values = random.standard_cauchy((3000, 30)) * (random.random((3000, 30)) < random.random(30) ** 4)
+    values[:40, ::3] = np.nan
+    alone = [rounded_moments(column[~np.isnan(column), None], 10, 0.01) for column in values.T]
+    assert np.array_equal(rounded_moments(values, 10, 0.01), np.hstack(alone))
