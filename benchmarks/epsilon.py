@@ -1,5 +1,6 @@
 """What differential privacy costs, with default settings. The noise has no seed, so no figure repeats exactly."""
 
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import fedids
 from fedids.data.fetch import locate
 from fedids.data.known import KNOWN
 from fedids.data.sources import Sources
+from fedids.detection.evaluation import evaluate_frames
 from fedids.options import RunOptions
 from fedids.simulation.run import Simulation
 from fedids.training.folder import RunFolder
@@ -25,7 +27,10 @@ def trees_run(epsilon, seed):
     options = RunOptions(epsilon=epsilon, seed=seed)
     recipe = resolve_recipe("trees", options.changes)
     simulation = Simulation.load(Sources.of("rt-iot2022", options), recipe, options, None)
-    return simulation.run(RunFolder(Path("run").absolute()), workers=1).results(simulation.partition)[1]
+    partition = simulation.partition
+    model, metrics = simulation.run(RunFolder(Path("run").absolute()), workers=1).results(partition)
+    alone = replace(model, rule=replace(model.rule, baseline=None, margin_threshold=0))
+    return {**metrics, "alone": evaluate_frames(alone, partition.test, model.schema.label)}
 
 
 @cache
@@ -48,12 +53,12 @@ def main():
     rows = (
         [
             job[0] or "none",
-            *(score(trees[job], *path) for path in (("accuracy",), ("macro_f1",), ALARMS)),
+            *(score(trees[job], *path) for path in (("alone", "accuracy"), ("accuracy",), ("macro_f1",), ALARMS)),
             *map(spread, zip(*unlabelled[job], strict=True)),
         ]
         for job in jobs
     )
-    show(["ε", "`trees`: accuracy", "Macro-F1", "Alarms", "No labels: caught", "Alarms"], rows)
+    show(["ε", "Trees alone: accuracy", "With the budget", "Macro-F1", "Alarms", "No labels: caught", "Alarms"], rows)
 
 
 if __name__ == "__main__":
