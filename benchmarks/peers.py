@@ -1,6 +1,7 @@
 """The five goals for speed, each in one run beside its peer: python benchmarks/peers.py [GOAL...]
 
-A GOAL is pfl-10, pfl-1000, nfstream, suricata, suricata-5 or pandas. The sides take turns, and the least time counts.
+A GOAL is pfl-10, pfl-1000, nfstream, suricata, suricata-5, pandas or pandas-trees. The sides take turns, and the least
+time counts.
 """
 
 import json
@@ -73,7 +74,7 @@ def modbus(packets):
 
 
 @in_scratch()
-def table():
+def table(recipe):
     """RT-IoT2022 as CSV, with the models loaded. LightGBM only classifies; fedids also scores novelty, with reasons."""
     import lightgbm
     import pandas as pd
@@ -83,7 +84,7 @@ def table():
     frame.cast(dict.fromkeys(whole, pl.Int64)).write_csv("rows.csv")
     read = partial(pd.read_csv, "rows.csv", usecols=known.features, dtype=dict.fromkeys(known.categories, "category"))
     peer = lightgbm.LGBMClassifier(**LIGHTGBM_OPTIONS).fit(read(), frame[known.label].to_numpy())
-    detector = fedids.Detector.load(trained("table", lambda: "rt-iot2022"))
+    detector = fedids.Detector.load(trained(f"table-{recipe}", lambda: "rt-iot2022", recipe=recipe))
     return calls_in_turns(lambda: pl.concat(detector.scan("rows.csv")), lambda: peer.predict(read()))
 
 
@@ -94,7 +95,8 @@ GOALS = {
     "nfstream": ("Scans and floods: nfstream", scans_and_floods, 2, 10),
     "suricata": ("Modbus, 1 million packets: Suricata", partial(modbus, 1_000_000), 2, 2),
     "suricata-5": ("Modbus, 5 million packets: Suricata", partial(modbus, 5_000_000), 2, 2),
-    "pandas": ("Table: pandas, LightGBM", table, 2, 8),
+    "pandas": ("Table: pandas, LightGBM", partial(table, "default"), 2, 8),
+    "pandas-trees": ("Table, by `trees`: pandas, LightGBM", partial(table, "trees"), 2, 4),
 }
 
 
