@@ -138,9 +138,7 @@ def test_past_the_limits_the_oldest_unreviewed_go_with_a_warning_and_no_verdict_
 def test_a_site_file_that_cannot_be_written_still_detects_and_says_so_once(site, monkeypatch, caplog):
     """The file's mode would not stop root."""
     connect, before = sqlite3.connect, site.path.read_bytes()
-    monkeypatch.setattr(
-        sqlite3, "connect", lambda path, *rest, **more: connect(f"file:{path}?mode=ro", *rest, uri=True, **more)
-    )
+    monkeypatch.setattr(sqlite3, "connect", lambda path, **more: connect(f"file:{path}?mode=ro", uri=True, **more))
     assert len(site.detect(day(1, *BAD_DAY), batch=100)) == 4
     assert caplog.text.count("its incidents are not recorded") == 1
     assert site.path.read_bytes() == before

@@ -91,7 +91,7 @@ def _transaction(path: Path, begin: str, wait_s: float) -> Iterator[Database]:
     if not path.is_file():
         raise FedidsError(f"There is no site file {path}. Make one with `fedids learn`.")
     try:
-        with closing(sqlite3.connect(path, wait_s, isolation_level=None)) as database, database:
+        with closing(sqlite3.connect(path, timeout=wait_s, isolation_level=None)) as database, database:
             database.execute("PRAGMA foreign_keys = ON")
             database.execute("PRAGMA cache_spill = OFF")  # or a large write would shut readers out before it commits
             database.execute(begin)
