@@ -15,6 +15,7 @@ import msgpack
 import pytest
 from deploy.cluster import FEDIDS, LOOPBACK, PATIENCE_S, eventually, reserve_port
 from nvflare.fuel.f3.cellnet.identity import CellIdentityResolver
+from nvflare.fuel.f3.drivers.aio_context import AioContext
 from samples import QUICK
 
 from fedids import FedidsError
@@ -122,6 +123,18 @@ def test_a_site_takes_only_the_servers_certificate_for_the_server(network, holde
     network.start("a")
     peer = network.accept(tls_context(network.kit(holder), listening=True)).greet("server", READY)
     assert (peer.read("beat") is not None) == is_served
+
+
+def test_a_connection_closes_though_it_was_made_while_the_dialling_thread_stood_still(network, monkeypatch):
+    run, is_connected = AioContext.run_coro, threading.Event()
+    monkeypatch.setattr(AioContext, "run_coro", lambda *work: (run(*work), is_connected.wait(PATIENCE_S))[0])
+    network.holder.listen()
+    site = network.start("a")
+    peer = network.accept(tls_context(network.kit("server"), listening=True))
+    peer.file.peek(1)  # The site's greeting.
+    is_connected.set()
+    site.close()
+    assert peer.read("ask") is None
 
 
 def test_a_site_does_not_trust_the_systems_certificate_authorities(network, tmp_path, monkeypatch):

@@ -83,7 +83,8 @@ class Driver(AioTcpDriver):  # type: ignore[misc]
         self._running.cancel()
 
     def _wait_for(self, work: Coroutine[None, None, None], connector: Any) -> None:
-        self.connector, self._running = connector, self.aio_ctx.run_coro(work)
+        self.connector = connector  # first, since the work reads it on another thread
+        self._running = self.aio_ctx.run_coro(work)
         if connector.stopped.is_set():
             self._running.cancel()
         with suppress(CancelledError):
