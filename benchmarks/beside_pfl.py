@@ -49,6 +49,8 @@ def with_pfl(recipe, sites, classes, first_weights):
     model = PyTorchModel(network, local, torch.optim.SGD(network.parameters(), lr=1))
     model.evaluate = lambda *_: Metrics()
 
+    torch.manual_seed(recipe.seed)
+
     def shuffled(site):
         order = torch.randperm(len(sites[site][1]))
         return Dataset(tuple(tensor[order] for tensor in sites[site]))
@@ -93,5 +95,5 @@ def race(count):
     features = encoder.encode(test)
     logits = setup.family.logits(finished.state, features), network(torch.tensor(features)).detach().numpy()
     accuracies = [np.mean(scores.argmax(axis=1) == test.labels) for scores in logits]
-    assert np.ptp(accuracies) < 0.01, f"The two sides did not learn alike: {accuracies}"
+    assert np.ptp(accuracies) < 0.005, f"The two sides did not learn alike: {accuracies}"
     return [first, timed(with_fedids)[1]], theirs
