@@ -297,23 +297,19 @@ def no_space(*_):
     raise OSError(errno.ENOSPC, "No space left on device")
 
 
-def test_a_full_disk_names_the_file_and_the_way_on(run, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("failing", "message"),
+    [
+        ("os.fsync", r"checkpoint.safetensors: No space left.*--resume"),
+        ("fedids.privacy.journal.Journal.record", r"No space left.*--resume"),
+    ],
+)
+def test_a_full_disk_stops_the_run_with_the_way_on(run, tmp_path, monkeypatch, failing, message):
     def fill_up(step, done, total):
         if done == 2:
-            monkeypatch.setattr("os.fsync", no_space)
+            monkeypatch.setattr(failing, no_space)
 
-    with pytest.raises(FedidsError, match=r"checkpoint.safetensors: No space left.*--resume"):
-        quick_train(TABLE, tmp_path, progress=fill_up)
-    monkeypatch.undo()
-    assert model_bytes(quick_train(TABLE, tmp_path, resume=True)) == model_bytes(run)
-
-
-def test_a_journal_that_meets_a_full_disk_stops_the_run_with_the_way_on(run, tmp_path, monkeypatch):
-    def fill_up(step, done, total):
-        if done == 2:
-            monkeypatch.setattr("fedids.privacy.journal.Journal.record", no_space)
-
-    with pytest.raises(FedidsError, match=r"No space left.*--resume"):
+    with pytest.raises(FedidsError, match=message):
         quick_train(TABLE, tmp_path, progress=fill_up)
     monkeypatch.undo()
     assert model_bytes(quick_train(TABLE, tmp_path, resume=True)) == model_bytes(run)

@@ -8,7 +8,7 @@ from typer import Option
 
 from fedids.cli import options
 from fedids.cli.summary import print_audit
-from fedids.cli.terminal import print_table, progress_bar, stdout
+from fedids.cli.terminal import print_table, progress_bar, say, stdout
 from fedids.errors import FedidsError, needs_extra
 from fedids.text import printable
 
@@ -90,6 +90,6 @@ def _print(comparison: "Comparison") -> None:
         )
         stdout.print()
     for sentence in (legend(comparison), *conclusions(comparison)):
-        stdout.print(printable(sentence))
+        say(sentence)
     print_audit(comparison.audited)
-    stdout.print(printable(f"The tables and the report are in {comparison.path}."))
+    say(f"The tables and the report are in {comparison.path}.")

@@ -3,10 +3,10 @@
 from typing import Any
 
 from fedids.api import Run
-from fedids.cli.terminal import print_table, stdout
+from fedids.cli.terminal import print_table, say, stdout
 from fedids.report.audit.checks import cautions
 from fedids.report.notices import guarantee, problems_of
-from fedids.text import percent, printable, some
+from fedids.text import percent, some
 
 _SITE_SCORES = ("accuracy", "macro_f1", "recall", "false_alarm_rate")
 _MOST_SITES = 20
@@ -36,7 +36,7 @@ def print_scores(metrics: dict[str, Any]) -> None:
             f"Of {unlabelled['rows']:,} test rows without a label, {unlabelled['flagged']:,} ({share}) are flagged."
         )
     if unknown := metrics.get("unseen_labels"):
-        stdout.print(printable(f"Labels that the model never saw in training: {', '.join(unknown)}."))
+        say(f"Labels that the model never saw in training: {', '.join(unknown)}.")
 
 
 def print_sites(metrics: dict[str, Any]) -> None:
@@ -54,7 +54,7 @@ def print_sites(metrics: dict[str, Any]) -> None:
 
 def print_audit(metrics: dict[str, Any]) -> None:
     for sentence in cautions(metrics):
-        stdout.print(printable(f"Audit: {sentence}"))
+        say(f"Audit: {sentence}")
 
 
 def print_run(run: Run) -> None:
@@ -62,7 +62,7 @@ def print_run(run: Run) -> None:
         print_scores(run.metrics)
         print_sites(run.metrics)
     for problem in problems_of(run.metrics):
-        stdout.print(printable(f"Problem: {problem}"))
+        say(f"Problem: {problem}")
     print_audit(run.metrics)
     if sentences := guarantee(run.metrics):
         stdout.print(sentences)
@@ -75,5 +75,5 @@ def print_run(run: Run) -> None:
         learned = (
             f"{known['name']} ({known['devices']:,} devices, {known['hours']:,.1f} hours)" for known in files.values()
         )
-        stdout.print(printable(f"Site files in {run.path / 'sites'}: {some(learned, 5)}."))
-    stdout.print(printable(f"The run is in {run.path}; its report is report.html."))
+        say(f"Site files in {run.path / 'sites'}: {some(learned, 5)}.")
+    say(f"The run is in {run.path}; its report is report.html.")

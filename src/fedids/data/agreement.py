@@ -13,7 +13,7 @@ from fedids.data.known import KnownSet, recognise
 from fedids.data.sources import Sources, Table
 from fedids.errors import FedidsError
 from fedids.features.sets import feature_set
-from fedids.tables.cells import as_names, key, labels_in
+from fedids.tables.cells import as_names, has_column, key, labels_in
 from fedids.tables.classes import MAX_CLASSES
 from fedids.tables.column_types import typed
 from fedids.tables.conform import conform
@@ -38,7 +38,7 @@ def choose_label(tables: Sequence[Table], sources: Sources, tests: Sequence[Tabl
     if sources.given_schema and not (sources.label and frame.width):
         return sources.label or sources.given_schema.label
     known = recognise(frame)
-    if sources.label is None and known and key(known.label) in map(key, frame.columns):
+    if sources.label is None and known and has_column(frame, known.label):
         return known.label
     source, with_tests = tables[0].source, stack([frame, *(table.frames.head(1000) for table in tests)])
     if sources.label is not None:
@@ -64,7 +64,7 @@ def agree_schema(
 ) -> tuple[Schema, LeftOut]:
     """The schema given, built in or inferred, and the reason for each column that it leaves out."""
     schema, left_out = _agreed(training, label, sources, test)
-    is_unlabelled = key(label or "") not in map(key, training.sample.columns) or label is None
+    is_unlabelled = not has_column(training.sample, label)
     if is_unlabelled and sources.label is None and training.frames.height and not training.flows:
         _check_no_labels(training, None if label else test, left_out, sources)
     return schema, left_out
@@ -88,7 +88,7 @@ def _agreed(training: Table, label: str | None, sources: Sources, test: Table | 
         present = {key(name) for name in _labels(training.sample, label)}
         benign = benign or [name for name in known.benign if key(name) in present]
     frame, test_rows = training.sample.drop(*left_out), test.sample if test else None
-    if label is not None and key(label) not in map(key, frame.columns):
+    if label is not None and not has_column(frame, label):
         frame = frame.with_columns(labels_in(frame, label).alias(label))
     label = label and find_column(frame, label, training.source)
     schema, unusable = infer_schema(frame, label, benign, training.source, training.sampled_share, test_rows)
@@ -137,7 +137,7 @@ def _check_no_labels(training: Table, test: Table | None, left_out: LeftOut, sou
         return
     for table in filter(None, [test, training]):
         frame = pl.DataFrame([typed(column, table.source) for column in table.sample if column.name not in left_out])
-        extra = [name for name in frame.columns if key(name) not in map(key, training.sample.columns)]
+        extra = [name for name in frame.columns if not has_column(training.sample, name)]
         ask_about(possible_labels(frame, extra), table.source)
     if flags := [column.name for column in frame if column.n_unique() == 2]:
         log.info("These features have only two values: %s. If one is a label, name it with --label.", listed(flags))

@@ -41,6 +41,10 @@ class ClassFiles:
         classes = class_names([file for own in files.values() for file in own])
         return {name: cls(str(inputs[name]), {file: classes[file] for file in files[name]}, label) for name in inputs}
 
+    @classmethod
+    def of_one(cls, data: Any, label: str) -> Self:
+        return cls.of({"": data}, label)[""]
+
     def read(self, scratch: Scratch, schema: Schema | None) -> Frames:
         tables = zip(read_tables(list(self.classes), schema, scratch), self.classes.values(), strict=True)
         whole = Frames.concat(table.map(partial(self._labelled, name)) for table, name in tables)

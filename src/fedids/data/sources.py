@@ -84,7 +84,7 @@ class Sources(InputOptions):
     def read(self, data: Any, *, is_test: bool = False, keeps_traffic: bool = False) -> "Table":
         """Any one of the run's inputs. Under --label-from-names, a file such as `test.csv` keeps its own labels."""
         if self.label_from_names and len(set(class_names(tables_in(data)).values())) > 1:
-            data = ClassFiles.of({"": data}, str(self.label))[""]
+            data = ClassFiles.of_one(data, str(self.label))
         exclude = None if is_test else self.exclude
         return Table.read(data, self.features, self.scratch, exclude, self.given_schema, keeps_traffic=keeps_traffic)
 

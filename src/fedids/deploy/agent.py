@@ -34,7 +34,7 @@ from fedids.simulation.partition import own_data
 from fedids.site import file
 from fedids.site.behaviours import behaviours_of
 from fedids.storage.scratch import Scratch
-from fedids.tables.cells import key
+from fedids.tables.cells import has_column
 from fedids.traffic.exclude import Exclusions
 from fedids.training.checkpoint import History
 from fedids.training.export import metrics_of, model_of
@@ -147,7 +147,7 @@ class Agent:
         table = Table.read(
             source, flow_features(plan.schema), self._scratch, settings.exclude, naming, keeps_traffic=True
         )
-        if plan.schema.label and key(plan.schema.label) not in map(key, table.frames.empty.columns):
+        if plan.schema.label and not has_column(table.frames.empty, plan.schema.label):
             refuse_class_files([settings.data], "or give a folder of normal traffic alone")
         check_cells(plan.schema, table)
         data = own_data(name, table, plan.schema, plan.recipe, settings.out / file.SITE_FILE)

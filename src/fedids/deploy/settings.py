@@ -44,7 +44,7 @@ class Settings:
     def source(self, schema: Schema) -> Path | ClassFiles:
         """What the site reads for a run of this schema."""
         if self.label_from_names:
-            return ClassFiles.of({"": self.data}, schema.label or "label")[""]
+            return ClassFiles.of_one(self.data, schema.label or "label")
         return self.data
 
 

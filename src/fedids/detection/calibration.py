@@ -114,14 +114,13 @@ def _refit(model: Model, rate: float, features: Stored, learned: Positions, left
     lowest = min(rule.margin_threshold, 0)
     needed = thresholds.for_classifier(thresholds.histogram(margins - lowest), rate, lowest)
     margin_threshold = max(rule.margin_threshold, needed)
-    tally = thresholds.tally(distances, is_classified := margins > margin_threshold)
+    tally = thresholds.tally(distances, margins, margin_threshold, rule.doubt)
     # Some of the rows left out are the old false alarms. Were they free, each calibration would add a budget's worth.
     spent = tally["classified"] + min(left_out.sum(), rate / 2 * len(learned))
     may_tighten = rate * (1 + np.count_nonzero(np.diff(np.sort(learned)))) >= _ALARMS_TO_TIGHTEN
     threshold = thresholds.for_novelty(tally["distances"], spent, rate)
     if doubt := rule.doubt:
-        weighted = thresholds.histogram(doubt.weighted(distances, margins, margin_threshold)[~is_classified])
-        threshold, found = thresholds.for_doubt(tally["distances"], weighted, spent, rate)
+        threshold, found = thresholds.for_doubt(tally["distances"], tally["weighted"], spent, rate)
         doubt = replace(doubt, threshold=found if may_tighten else max(found, doubt.threshold))
     return replace(
         rule,

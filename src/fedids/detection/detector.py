@@ -113,7 +113,7 @@ class Detector:
         return (batch.rows for batch in read([data], schema, self.model.rule))
 
     def _named(self, data: Any, schema: Schema) -> Iterator[pl.DataFrame]:
-        files = ClassFiles.of({"": data}, str(schema.label))[""]
+        files = ClassFiles.of_one(data, str(schema.label))
         for path, name in files.classes.items():
             label = pl.lit(to_classes(pl.Series([name]), schema)[0], pl.String).alias(files.label)
             yield from (rows.with_columns(label) for rows in self._rows(path, schema))

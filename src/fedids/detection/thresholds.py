@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fedids.detection.decision import Doubt
+
 Histogram = NDArray[Any]
 
 MOST_FALSE_ALARMS = 0.5
@@ -63,9 +65,15 @@ def highest(votes: Histogram) -> float:
     return threshold(votes, 0)
 
 
-def tally(distances: NDArray[np.float32], classified: NDArray[np.bool_]) -> dict[str, Histogram]:
+def tally(
+    distances: NDArray[np.float32], margins: NDArray[np.float32], margin_threshold: float, doubt: Doubt | None = None
+) -> dict[str, Histogram]:
     """What sets the novelty threshold: the benign rows that the classifier flags, and the distances of the others."""
-    return {"distances": histogram(distances[~classified]), "classified": np.array([classified.sum()])}
+    classified = margins > margin_threshold
+    counts = {"distances": histogram(distances[~classified]), "classified": np.array([classified.sum()])}
+    if doubt:
+        counts["weighted"] = histogram(doubt.weighted(distances, margins, margin_threshold)[~classified])
+    return counts
 
 
 def for_novelty(distances: Histogram, classified: ArrayLike, rate: float) -> float:

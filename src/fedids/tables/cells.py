@@ -127,6 +127,11 @@ def as_names(given: object) -> list[str]:
     return list(map(str, given)) if isinstance(given, Iterable) and not isinstance(given, str) else [str(given)]
 
 
+def has_column(frame: pl.DataFrame, name: str | None) -> bool:
+    """Whether a frame has a column of this name, in any spelling."""
+    return name is not None and key(name) in map(key, frame.columns)
+
+
 def labels_in(frame: pl.DataFrame, label: str | None) -> pl.Series:
     """The rows' labels as names, all null if the frame has no such column."""
     columns = (column for column in frame if label is not None and key(column.name) == key(label))

@@ -75,10 +75,10 @@ def _with_connections(records: pl.DataFrame) -> pl.DataFrame:
     records = records.with_columns(is_turned=is_turned, sender=pl.col("sender") ^ is_turned)
     records = swapped(records, pl.col("is_turned"))
 
-    flags, is_first_sender = pl.col("src_flags"), ~pl.col("sender")
-    was_over = _before(pl.col("src_flags").str.contains("[FR]") | pl.col("dst_flags").str.contains("R"))
-    was_unanswered = _before(flags.str.contains("S") & is_one_way()) & (_START - _before(_END) > LINGER_S)
-    opens = (is_first_sender & flags.str.contains("S") & (was_over | was_unanswered)).fill_null(False)
+    has_syn, is_first_sender = has_sent("src", "S"), ~pl.col("sender")
+    was_over = _before(has_sent("src", "F") | has_sent("src", "R") | has_sent("dst", "R"))
+    was_unanswered = _before(has_syn & is_one_way()) & (_START - _before(_END) > LINGER_S)
+    opens = (is_first_sender & has_syn & (was_over | was_unanswered)).fill_null(False)
     return records.with_columns(connection=(opens | pl.col("run").is_first_distinct()).cum_sum())
 
 

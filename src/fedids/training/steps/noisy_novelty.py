@@ -180,7 +180,7 @@ class NoisyCalibrateStep(NoveltyStep):
         baseline = found.baseline(self.setup.schema)
         # In float32, a row's distance could round to another cell when it has another place among the rows.
         distances = [baseline.distances(rows.astype(np.float64)) for rows in batches(view.features, view.normal)]
-        tally = thresholds.tally(np.concatenate(distances), view.margins[view.normal] > found.margin_threshold)
+        tally = thresholds.tally(np.concatenate(distances), view.margins[view.normal], found.margin_threshold[0])
         return {"distances": np.append(merged(tally["distances"], _DISTANCES), tally["classified"])}
 
     def advance(self, state: State, total: Arrays) -> State:

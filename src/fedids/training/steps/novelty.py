@@ -118,9 +118,7 @@ class CalibrateStep(NoveltyStep):
         baseline = found.baseline(self.setup.schema)
         distances = np.concatenate([baseline.distances(batch) for batch in batches(validation.features, normal)])
         margins, threshold = validation.margins[normal], found.margin_threshold.item()
-        tally = thresholds.tally(distances, is_classified := margins > threshold)
-        if doubt := self.setup.family.doubt():
-            tally["weighted"] = thresholds.histogram(doubt.weighted(distances, margins, threshold)[~is_classified])
+        tally = thresholds.tally(distances, margins, threshold, self.setup.family.doubt())
         if state.get(Presumed):
             # Nobody can tell which of the rows that it took for attacks were normal, so it pays for up to its half.
             doubted = np.sum(validation.unlabelled & ~validation.passed)
